@@ -1,0 +1,45 @@
+"""What a project asks to have built. A TOML table and a `setup.py` both give these records."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+DEVICE_SUFFIXES = frozenset({".cu", ".hip"})
+HOST_SUFFIXES = frozenset({".c", ".C", ".c++", ".cc", ".cpp", ".cxx"})
+
+
+@dataclass(frozen=True)
+class Extension:
+    """One shared library. Paths are absolute, and lie in the staged copy if they are inside the project."""
+
+    name: str
+    sources: tuple[Path, ...]
+    torch: bool = False
+    kind: Literal["python", "library"] = "python"
+    include_dirs: tuple[Path, ...] = ()
+    defines: tuple[str, ...] = ()
+    device_flags: tuple[str, ...] = ()
+    host_flags: tuple[str, ...] = ()
+    link_flags: tuple[str, ...] = ()  # also objects and archives to link in
+    libraries: tuple[str, ...] = ()
+    library_dirs: tuple[Path, ...] = ()
+    supported_targets: tuple[str, ...] = ()
+    warp_size: int | None = None
+    no_translate: frozenset[Path] = frozenset()
+    optional: bool = False
+    limited_api: bool = False
+    advice: str = ""  # added to the fix when a target is not supported
+
+    @property
+    def has_device_code(self) -> bool:
+        return any(source.suffix in DEVICE_SUFFIXES for source in self.sources)
+
+
+@dataclass(frozen=True)
+class Project:
+    name: str
+    version: str
+    extensions: tuple[Extension, ...]
+    base_wheel: Path  # made by setuptools: the metadata, Python files and data, and nothing native
