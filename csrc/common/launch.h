@@ -1,0 +1,82 @@
+// The host side of the C ABI: entry points, the device and stream of a call, and kernel launches.
+#pragma once
+
+#include "common/vendor.h"
+
+namespace rocmbuild {
+
+// Lives for one call from Python. It makes the tensors' device current, and keeps the first error.
+class Launcher {
+ public:
+  Launcher(int device, void* stream) : device_(device), previous_(device), stream_(static_cast<Stream>(stream)) {
+    check(GPU_API(GetDevice)(&previous_));
+    if (previous_ != device_) check(GPU_API(SetDevice)(device_));
+  }
+
+  ~Launcher() {
+    if (previous_ != device_) (void)GPU_API(SetDevice)(previous_);
+  }
+
+  Launcher(const Launcher&) = delete;
+  Launcher& operator=(const Launcher&) = delete;
+
+#if defined(__HIP__)
+  int wave_size() { return attribute(hipDeviceAttributeWarpSize); }
+  int compute_units() { return attribute(hipDeviceAttributeMultiprocessorCount); }
+#else
+  int wave_size() { return 32; }
+  int compute_units() { return attribute(cudaDevAttrMultiProcessorCount); }
+#endif
+
+  // Launches a kernel that takes one struct. An empty grid launches nothing, and neither does a call after an error.
+  template <typename Args>
+  void launch(void (*kernel)(Args), dim3 grid, int threads, const Args& args, size_t shared_bytes = 0) {
+    if (error_ || grid.x == 0 || grid.y == 0 || grid.z == 0) return;
+    const void* function = reinterpret_cast<const void*>(kernel);
+#if !defined(__HIP__)
+    if (shared_bytes > 48 * 1024) {  // CUDA grants more than this only on request.
+      check(cudaFuncSetAttribute(function, cudaFuncAttributeMaxDynamicSharedMemorySize, shared_bytes));
+    }
+#endif
+    void* arguments[] = {const_cast<Args*>(&args)};
+    check(GPU_API(LaunchKernel)(function, grid, dim3(threads), arguments, shared_bytes, stream_));
+  }
+
+  // The message must be a literal: Python reads it after the call returns.
+  void fail(const char* message) {
+    if (!error_) error_ = message;
+  }
+
+  const char* error() const { return error_; }
+
+ private:
+  void check(GPU_API(Error_t) status) {
+    if (status == GPU_API(Success)) return;
+    fail(GPU_API(GetErrorString)(status));
+    (void)GPU_API(GetLastError)();  // Or torch would report it again, against its own next kernel.
+  }
+
+  template <typename Attribute>
+  int attribute(Attribute which) {
+    int value = 1;
+    check(GPU_API(DeviceGetAttribute)(&value, which, device_));
+    return value;
+  }
+
+  int device_;
+  int previous_;
+  Stream stream_;
+  const char* error_ = nullptr;
+};
+
+}  // namespace rocmbuild
+
+// Exports `void body(const Args&, Launcher&)` to Python as `name`, which returns null or an error message.
+// `name`_size lets Python check that it packs the same struct. Use it outside any namespace.
+#define ENTRY_POINT(name, Args, body)                                                                               \
+  extern "C" __attribute__((visibility("default"))) int name##_size() { return sizeof(Args); }                      \
+  extern "C" __attribute__((visibility("default"))) const char* name(const Args* args, int device, void* stream) { \
+    rocmbuild::Launcher launcher(device, stream);                                                                   \
+    body(*args, launcher);                                                                                          \
+    return launcher.error();                                                                                        \
+  }

@@ -1,0 +1,52 @@
+"""Argument checks. Kernels trust what they are given, so every public function runs these first."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from ._library import DEVICE_TYPE
+
+FLOATS = (torch.float32, torch.float16, torch.bfloat16)
+HALVES = (torch.float16, torch.bfloat16)
+
+
+def check_leading(name: str, tensor: Tensor, axes: Sequence[str], dtypes: Sequence[torch.dtype] = FLOATS) -> None:
+    """Check the tensor that sets a call's device and sizes. `axes` names its dimensions."""
+    _check_kind(name, tensor, dtypes)
+    if not (tensor.is_cuda if DEVICE_TYPE == "cuda" else tensor.is_cpu):
+        raise ValueError(f"{name} must be on a {DEVICE_TYPE} device, but is on {tensor.device}")
+    if tensor.dim() != len(axes):
+        raise ValueError(f"{name} must have shape ({', '.join(axes)}), but has {tuple(tensor.shape)}")
+
+
+def check_tensor(
+    name: str, tensor: Tensor, shape: tuple[int | str, ...], dtypes: Sequence[torch.dtype], device: torch.device
+) -> None:
+    """Check any other tensor. A string in `shape` names a dimension that may have any size."""
+    _check_kind(name, tensor, dtypes)
+    if tensor.device != device:
+        raise ValueError(f"{name} must be on {device} with the other arguments, but is on {tensor.device}")
+    sizes = tensor.shape
+    if len(sizes) == len(shape):
+        for size, wanted in zip(sizes, shape, strict=True):
+            if not isinstance(wanted, str) and size != wanted:
+                break
+        else:
+            return
+    raise ValueError(f"{name} must have shape ({', '.join(map(str, shape))}), but has {tuple(sizes)}")
+
+
+def check_optional(
+    name: str, tensor: Tensor | None, shape: tuple[int | str, ...], dtypes: Sequence[torch.dtype], device: torch.device
+) -> None:
+    """Check a tensor that may be left out."""
+    if tensor is not None:
+        check_tensor(name, tensor, shape, dtypes, device)
+
+
+def _check_kind(name: str, tensor: object, dtypes: Sequence[torch.dtype]) -> None:
+    if not isinstance(tensor, Tensor):
+        raise TypeError(f"{name} must be a tensor, but is {type(tensor).__name__}")
+    if tensor.dtype not in dtypes:
+        raise TypeError(f"{name} must have dtype {' or '.join(map(str, dtypes))}, but has {tensor.dtype}")

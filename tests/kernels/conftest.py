@@ -1,0 +1,32 @@
+"""One suite serves the emulator and a real GPU. Tests marked `gpu` are too large for the emulator, or need a device."""
+
+import os
+
+import pytest
+import torch
+
+EMULATED = bool(os.environ.get("ROCMBUILD_EMULATE"))
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "gpu: needs a real GPU; deselected under the emulator")
+
+
+def pytest_collection_modifyitems(config, items):
+    if EMULATED:
+        config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker("gpu")])
+        items[:] = [item for item in items if not item.get_closest_marker("gpu")]
+
+
+@pytest.fixture(scope="session")
+def device():
+    if EMULATED:
+        return "cpu"
+    if not torch.cuda.is_available():
+        pytest.fail("No GPU is visible. Run these tests with `rocmbuild emulate --target gfx942 -m pytest`.")
+    return "cuda"
+
+
+@pytest.fixture(autouse=True)
+def _seed():
+    torch.manual_seed(0)
