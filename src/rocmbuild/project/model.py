@@ -31,6 +31,8 @@ class Extension:
     optional: bool = False
     limited_api: bool = False
     advice: str = ""  # added to the fix when a target is not supported
+    cuda_api: bool = False  # a CUDAExtension: it links the GPU runtime even with no device code
+    file_name: str = ""  # the library's file name, where a setup.py chose it
 
     @property
     def has_device_code(self) -> bool:
