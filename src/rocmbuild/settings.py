@@ -175,6 +175,10 @@ class Settings:
     )
     abi3: Given[str] | None = _setting(TEXT, "Use Python's stable ABI from this version on, such as `3.10`")
     manylinux: Given[bool] | None = _setting(SWITCH, "Tag the wheel manylinux, if the audit allows")
+    audit: Given[str] | None = _setting(
+        _choice("strict", "warn"), "`warn` hands over a wheel that fails the audit. Default: `strict`"
+    )
+    guard: Given[bool] | None = _setting(SWITCH, "Check torch, ROCm and the GPU at import. Default: on")
 
 
 DECLARATIONS = {
