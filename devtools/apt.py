@@ -10,12 +10,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from devtools import archive_key
 from devtools.console import DevError, call, output
 
 DEFAULT_MIRROR = "http://ftp.debian.org/debian"
-# Debian 13's archive key, valid until 2035. It is the only key trusted, wherever the file that holds it came from.
-ARCHIVE_KEY = "04B54C3CDCA79751B16BC6B5225629DF75B188BD"
-ARCHIVE_KEY_FILES = [f"usr/share/keyrings/debian-archive-trixie-automatic.{kind}" for kind in ("pgp", "gpg")]
 ROCM_PACKAGES = "hipcc rocm* libamd* libhsa* libhip* libroc*"
 
 
@@ -92,7 +90,7 @@ def for_suites(root: Path, suites: Sequence[str], cache: Path) -> Apt:
     address = mirror()
     key = _archive_key(address, cache)
     apt = Apt(root)
-    apt.configure([f'deb [signed-by="{key}",{ARCHIVE_KEY}] {address} {suite} main' for suite in suites])
+    apt.configure([f'deb [signed-by="{key}"] {address} {suite} main' for suite in suites])
     apt.update()
     return apt
 
@@ -123,15 +121,19 @@ def debian_mirror_in(sources: str) -> str:
 def _archive_key(address: str, cache: Path) -> Path:
     key = cache / "debian-archive-key.gpg"
     if not key.exists():
-        local = [path for name in ARCHIVE_KEY_FILES if (path := Path("/", name)).exists()]
+        local = [path for name in archive_key.FILES if (path := Path("/", name)).exists()]
+        keyring = local[0].read_bytes() if local else _download_key(address, cache / "keyring")
+        if not archive_key.is_genuine(keyring):
+            origin = local[0] if local else address
+            raise DevError(f"the archive key from {origin} is not Debian's", "install a genuine debian-archive-keyring")
         partial = key.with_suffix(".partial")
-        partial.write_bytes(local[0].read_bytes() if local else _download_key(address, cache / "keyring"))
+        partial.write_bytes(keyring)
         partial.replace(key)
     return key
 
 
 def _download_key(address: str, scratch: Path) -> bytes:
-    """Ubuntu and old Debian lack the key. This download is unverified, and need not be: see ARCHIVE_KEY."""
+    """Ubuntu and old Debian lack the key. apt cannot verify this download; its fingerprint does."""
     apt = Apt(scratch)
     apt.configure([f"deb [trusted=yes] {address} trixie main"])
     apt.update()
@@ -140,6 +142,6 @@ def _download_key(address: str, scratch: Path) -> bytes:
     shutil.rmtree(scratch)
     with tarfile.open(fileobj=io.BytesIO(contents)) as archive:
         for member in archive:
-            if member.name.removeprefix("./") in ARCHIVE_KEY_FILES and (file := archive.extractfile(member)):
+            if member.name.removeprefix("./") in archive_key.FILES and (file := archive.extractfile(member)):
                 return file.read()
     raise DevError(f"{package.name} from {address} lacks the archive key", "set ROCMBUILD_DEV_MIRROR to another mirror")

@@ -22,7 +22,7 @@ def create(venv: Path, shared: Path, checkout: Path) -> None:
     )
     for program in (shared / "bin").iterdir():
         if program.is_symlink():
-            _link(venv / "bin" / program.name, Path(os.readlink(program)))
+            _link(venv / "bin" / program.name, program.readlink())
         elif (body := _script_body(program, shared)) is not None:
             _write(venv / "bin" / program.name, _launcher(python, body))
         elif os.access(program, os.X_OK):

@@ -8,9 +8,9 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from devtools import checkout_venv, steps
+from devtools import checkout_venv, steps, toolchains
 from devtools.console import DevError, say
-from devtools.environment import CHECKOUT, NEWEST_PYTHON, OLDEST_PYTHON, SCRIPTS, TEST_PYTHON, Environment
+from devtools.environment import CHECKOUT, NEWEST_PYTHON, OLDEST_PYTHON, SCRIPTS, TEST_PYTHON, Environment, cache_folder
 from devtools.steps import Step
 from devtools.toolchains import BUILD_PACKAGES, OLDEST_HIP, Debian
 
@@ -22,6 +22,22 @@ CONDA_CLIENT = "py-rattler>=0.30,<0.31"
 
 def prepare(environment: Environment) -> None:
     steps.complete(list(_steps(environment)), environment.cache)
+
+
+def for_tests(toolchain_name: str | None) -> Environment:
+    toolchain = toolchains.choose(toolchain_name, programs=toolchains.TEST_PROGRAMS)
+    environment = Environment(toolchain, testing=True, cache=cache_folder())
+    prepare(environment)
+    return environment
+
+
+def add_packages(env: Environment, packages: Sequence[str]) -> None:
+    """Put more Debian packages in a private root."""
+    if not isinstance(env.toolchain, Debian):
+        raise DevError("./dev installs nothing on the machine itself", f"install {' '.join(packages)} yourself")
+    inputs = " ".join(sorted(packages))
+    action = partial(_install_packages, env, env.toolchain, packages)
+    steps.complete([Step(f"Debian's {inputs}", env.root / "added.done", inputs, action)], env.cache)
 
 
 def _steps(env: Environment) -> Iterator[Step]:
@@ -51,14 +67,14 @@ def _root_steps(env: Environment) -> Iterator[Step]:
     toolchain = env.toolchain
     if not isinstance(toolchain, Debian):
         return
-    title = f"a private Debian {toolchain.name} root with HIP {toolchain.hip_major} (about 350 MB; 2 GB on disk)"
+    title = f"a private Debian {toolchain.name} root with HIP {toolchain.hip_major} (about 290 MB; 2 GB on disk)"
     packages: Sequence[str] = BUILD_PACKAGES
     yield Step(title, env.root / "build.done", f"{packages}\n", partial(_install_packages, env, toolchain, packages))
     packages, headers = toolchain.test_packages, toolchain.header_packages
     if env.testing and packages:
         action = partial(_install_packages, env, toolchain, packages, headers)
         yield Step(
-            "Debian's programs for the tests (about 80 MB)", env.root / "test.done", f"{packages}{headers}\n", action
+            "Debian's programs for the tests (about 90 MB)", env.root / "test.done", f"{packages}{headers}\n", action
         )
 
 

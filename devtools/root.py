@@ -24,7 +24,7 @@ def install(toolchain: Debian, root: Path, cache: Path, packages: Sequence[str],
     _merge_usr(root)
     source = apt.for_suites(root, toolchain.suites, cache)
     llvm = source.llvm_release()
-    archives = source.fetch_with_dependencies(["?essential", *(name.format(llvm=llvm) for name in packages)])
+    archives = source.fetch_with_dependencies([name.replace("{llvm}", llvm) for name in packages])
     _record(root, _unpack_all(archives, root))
     for archive in archives:
         archive.unlink()

@@ -42,14 +42,19 @@ def complete(steps: Sequence[Step], cache: Path) -> None:
             say(f"setting up in {cache}; nothing is installed elsewhere:")
             for number, step in enumerate(pending, 1):
                 say(f"  {number}. {step.title}")
-        for number, step in enumerate(pending, 1):
-            say(f"[{number}/{len(pending)}] {step.title}")
-            start = time.monotonic()
-            try:
-                step.do()
-            except DevError as error:
-                raise DevError(f"{error}\nThe same command will resume the set-up from this step.") from None
-            say(f"[{number}/{len(pending)}] done in {time.monotonic() - start:.0f} s")
+        # Asked afresh each time, because redoing a step may wipe the later ones' work, and their stamps with it.
+        for number, step in enumerate((step for step in steps if not step.is_done()), 1):
+            _do_aloud(step, f"[{number}/{max(number, len(pending))}]")
+
+
+def _do_aloud(step: Step, label: str) -> None:
+    say(f"{label} {step.title}")
+    start = time.monotonic()
+    try:
+        step.do()
+    except DevError as error:
+        raise DevError(f"{error}\nThe same command will resume the set-up from this step.") from None
+    say(f"{label} done in {time.monotonic() - start:.0f} s")
 
 
 @contextmanager

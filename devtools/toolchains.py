@@ -12,7 +12,7 @@ OLDEST_HIP = 6
 
 # `{llvm}` stands for the LLVM release that the suite's hipcc depends on.
 BUILD_PACKAGES = (
-    *("apt", "mawk", "ca-certificates", "netbase", "g++", "ccache", "git", "python3-venv"),
+    *("?essential", "apt", "mawk", "ca-certificates", "netbase", "g++", "ccache", "git", "python3-venv"),
     *("hipcc", "libamdhip64-dev", "llvm-{llvm}", "lld-{llvm}", "clang-tools-{llvm}"),
 )
 TEST_PACKAGES = (
@@ -58,7 +58,7 @@ DEFAULT = Debian(
     "experimental",
     ("sid", "experimental"),
     hip_major=7,
-    test_packages=(*TEST_PACKAGES, "g++-15"),  # the newest that nvcc takes
+    test_packages=(*TEST_PACKAGES, "hipify-perl", "g++-15"),  # that g++ is the newest that nvcc takes
     header_packages=tuple(f"lib{name}-dev" for name in _MATHS),
 )
 PRIVATE = {

@@ -5,6 +5,9 @@ the same paths, as does each SHARED path. So this swaps the toolchain, and is no
 With no COMMAND, only check that the machine allows it.
 """
 
+# No pathlib: every command would pay for importing it.
+# ruff: noqa: PTH103, PTH109, PTH110, PTH112, PTH120, PTH123, PTH208
+
 import contextlib
 import ctypes
 import os
@@ -67,7 +70,7 @@ def bind(path: str, root: str) -> None:
 def enter(root: str, shared: list[str]) -> None:
     folder = os.getcwd()
     mount(root, root, MS_BIND)
-    # Without this, the cache folder would show these mounts inside, and deleting it there would delete the host's files.
+    # Or the cache folder would show these mounts inside, and deleting it there would delete the host's files.
     mount("none", root, MS_UNBINDABLE)
     for path in host_paths([*shared, folder]):
         bind(path, root)
