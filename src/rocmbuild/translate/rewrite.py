@@ -1,0 +1,65 @@
+"""Rewrites the text of one file. Comments and strings are left alone, and every line stays where it was."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Collection, Iterator
+
+from rocmbuild.translate import bridges
+from rocmbuild.translate.dictionary import Dictionary
+
+_NOT_CODE = re.compile(
+    r"""(?P<lead>\#[ \t]*include[ \t]*|__has_include[ \t]*\([ \t]*)(?P<header>"[^"\n]+"|<[^>\n]+>)
+      | //(?:\\\r?\n|[^\n])*
+      | /\*.*?\*/
+      | R"(?P<mark>[^\s()\\]{0,16})\(.*?\)(?P=mark)"
+      | "(?:\\\r?.|[^"\\\n])*"
+      | '(?<![0-9a-fA-F]')(?:\\.[^'\n]{0,8}|[^'\\\n]{1,4})'   # not the digit separator of 1'000
+    """,
+    re.VERBOSE | re.DOTALL,
+)
+_HOLE = "\uf8ff"  # stands for what was cut out; Latin-1 text cannot hold it
+_WORD = re.compile(r"\w+", re.ASCII)
+# A project's own `#define cudaFoo hipBar`. Renamed, it would redefine one of HIP's macros as itself.
+_OWN_PORT = r"(?P<own>\#[ \t]*define[ \t]+\w+(?=\W[^\n]*\b_*(?:hip|HIP)))"
+# Editors break `<<<` and `>>>` apart. nvcc accepts that and clang does not.
+_SPACED_LAUNCH = re.compile(r"<<([ \t]+)<(?!<)([^;]*?)>([ \t]*)>([ \t]*)>(?=\s*\()")
+_CUB = re.compile(r"(?<![\w.])(?<!\w::)cub(?=\s*::)|(?<=\bnamespace )cub\b(?!\s*=)")
+
+
+def words_of(text: str) -> set[str]:
+    return set(_WORD.findall(text))
+
+
+def rewrite(text: str, dictionary: Dictionary, local_includes: Collection[str]) -> tuple[str, set[str]]:
+    """The text in HIP, and its traits. `dictionary` must have learnt the text's words."""
+    cut: list[str] = []
+
+    def cut_out(match: re.Match[str]) -> str:
+        header = match["header"]
+        if header and header[1:-1] not in local_includes:
+            cut.append(match["lead"] + header[0] + dictionary.header(header[1:-1]) + header[-1])
+        else:
+            cut.append(match[0])
+        return _HOLE
+
+    code = _NOT_CODE.sub(cut_out, text)
+    code = _rename(code, dictionary.renames(words_of(code)))
+    code = _SPACED_LAUNCH.sub(r"<<<\1\2>>>\3\4", code)
+    if "cub" in code:
+        code = _CUB.sub("hipcub", code)
+    code, traits = bridges.apply(code, dictionary.releases)
+    return "".join(_interleave(code.split(_HOLE), cut)), traits
+
+
+def _rename(code: str, renames: dict[str, str]) -> str:
+    if not renames:
+        return code
+    names = "|".join(map(re.escape, sorted(renames, key=len, reverse=True)))
+    pattern = re.compile(rf"{_OWN_PORT}|(?<!\w)(?:{names})(?!\w)", re.ASCII)
+    return pattern.sub(lambda match: match["own"] or renames[match[0]], code)
+
+
+def _interleave(code: list[str], cut: list[str]) -> Iterator[str]:
+    for piece, rest in zip(code, [*cut, ""], strict=True):
+        yield piece + rest
