@@ -15,6 +15,10 @@ from devtools.console import DevError, call, output
 
 DEFAULT_MIRROR = "http://ftp.debian.org/debian"
 ROCM_PACKAGES = "hipcc rocm* libamd* libhsa* libhip* libroc*"
+_FOLDERS = (
+    *("etc/apt/apt.conf.d", "etc/apt/preferences.d", "etc/apt/trusted.gpg.d"),
+    *("var/cache/apt/archives/partial", "var/lib/apt/lists/partial", "var/lib/dpkg"),
+)
 
 
 @dataclass(frozen=True)
@@ -32,9 +36,8 @@ class Apt:
         return self.root / "var/cache/apt/archives"
 
     def configure(self, sources: Sequence[str]) -> None:
-        for folder in ("etc/apt/apt.conf.d", "etc/apt/preferences.d", "var/lib/apt/lists/partial", "var/lib/dpkg"):
+        for folder in _FOLDERS:
             (self.root / folder).mkdir(parents=True, exist_ok=True)
-        (self.archives / "partial").mkdir(parents=True, exist_ok=True)
         (self.root / "var/lib/dpkg/status").touch()
         own = ['Acquire::Languages "none";', 'APT::Install-Recommends "false";', 'APT::Sandbox::User "root";']
         files = {
@@ -90,7 +93,9 @@ def for_suites(root: Path, suites: Sequence[str], cache: Path) -> Apt:
     address = mirror()
     key = _archive_key(address, cache)
     apt = Apt(root)
-    apt.configure([f'deb [signed-by="{key}"] {address} {suite} main' for suite in suites])
+    apt.configure([f"deb {address} {suite} main" for suite in suites])
+    # Not Signed-By, which takes no path with a space. Other keys here are the root's own debian-archive-keyring.
+    shutil.copyfile(key, root / "etc/apt/trusted.gpg.d/dev.gpg")
     apt.update()
     return apt
 
