@@ -63,7 +63,9 @@ def describe_machine() -> str:
 
 def print_row(cells: Sequence[object]) -> None:
     """Print one row of a Markdown table."""
-    print("| " + " | ".join(f"{cell:.2f}" if isinstance(cell, float) else str(cell) for cell in cells) + " |", flush=True)
+    print(
+        "| " + " | ".join(f"{cell:.2f}" if isinstance(cell, float) else str(cell) for cell in cells) + " |", flush=True
+    )
 
 
 def print_header(titles: Sequence[str]) -> None:

@@ -37,7 +37,9 @@ class Entry:
         self._module = f"{__package__}._{library}"
         self._name = name
         self._absent = [(0,) * (2 + rank) for rank in views.values()]
-        self._layout = struct.Struct("".join(f"P{1 + rank}q" for rank in views.values()) + "".join(scalars.values()) + "0q")
+        self._layout = struct.Struct(
+            "".join(f"P{1 + rank}q" for rank in views.values()) + "".join(scalars.values()) + "0q"
+        )
 
     def __call__(self, tensors: Sequence[Tensor | None], *scalars: float) -> None:
         """Launch on the device of the first tensor, in torch's current stream there."""
@@ -95,17 +97,22 @@ def _registered(runtime: ctypes.CDLL, tensors: Sequence[Tensor | None]) -> Itera
             runtime.hipHostUnregister(ctypes.c_void_p(address))
 
 
-def operator(name: str, mutates: Sequence[str] = ()) -> Callable[[Callable[_P, _R]], Callable[_P, _R]]:
+def operator(
+    name: str, mutates: Sequence[str] = (), no_grad: bool = False
+) -> Callable[[Callable[_P, _R]], Callable[_P, _R]]:
     """Register an annotated function as the torch operator `rocmbuild::name`, and return that operator.
 
     This is torch.library.custom_op without its Python wrappers, which take longer than a decode step does.
-    Add the rest with torch.library.register_fake and register_autograd.
+    Add the rest with torch.library.register_fake and register_autograd. With `no_grad`, autograd does not see the
+    operator, and its results are constants.
     """
 
     def register(function: Callable[_P, _R]) -> Callable[_P, _R]:
         schema = torch.library.infer_schema(function, mutates_args=mutates)
         _OPERATORS.define(name + schema, tags=(torch.Tag.pt2_compliant_tag, torch.Tag.needs_fixed_stride_order))  # type: ignore[no-untyped-call]
         _OPERATORS.impl(name, function, DEVICE_TYPE.upper())  # type: ignore[no-untyped-call]
+        if no_grad:
+            _OPERATORS.impl(name, torch.library.fallthrough_kernel, "Autograd")  # type: ignore[no-untyped-call]
         return cast(Callable[_P, _R], getattr(torch.ops.rocmbuild, name).default)
 
     return register

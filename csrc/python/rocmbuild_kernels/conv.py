@@ -1,0 +1,222 @@
+"""Causal depthwise conv1d over whole sequences, with its gradient."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ._checks import FLOATS, check_leading, check_optional, check_tensor
+from ._library import Entry, operator
+
+# Conv in causal_conv1d/conv.h.
+_VIEWS = {
+    "x": 3,
+    "weight": 2,
+    "bias": 1,
+    "seq_idx": 2,
+    "initial_states": 3,
+    "out": 3,
+    "final_states": 3,
+    "dout": 3,
+    "dfinal_states": 3,
+    "dx": 3,
+    "dinitial_states": 3,
+    "dweight": 0,
+    "dbias": 0,
+    "partial_sums": 0,
+}
+_SCALARS = dict.fromkeys(("batch", "channels", "length", "width", "silu", "parts"), "i")
+_FORWARD = Entry("conv", "conv_forward", _VIEWS, _SCALARS)
+_BACKWARD = Entry("conv", "conv_backward", _VIEWS, _SCALARS)
+_NO_GRADIENTS = (None,) * 7
+_COEFFICIENTS = 5  # Four taps and the bias.
+
+# Offsets have 64 bits, but an index along one axis has 32.
+_LONGEST_AXIS = 2**30
+
+
+def causal_conv1d_fn(
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    seq_idx: Tensor | None = None,
+    initial_states: Tensor | None = None,
+    return_final_states: bool = False,
+    final_states_out: Tensor | None = None,
+    activation: str | None = None,
+) -> Tensor | tuple[Tensor, Tensor]:
+    """Convolve each channel with its own filter, over the present step and the ones just before it.
+
+    Args:
+        x: (batch, dim, seqlen), with time or channels contiguous. The result has the same layout.
+        weight: (dim, width), where width is 2, 3 or 4.
+        bias: (dim,), in weight's dtype.
+        seq_idx: (batch, seqlen) int32. Only inputs with an output's own id count towards it; a negative id gives 0.
+        initial_states: (batch, dim, width - 1), the inputs before the first.
+        return_final_states: also return the last width - 1 inputs.
+        final_states_out: where to write those.
+        activation: None, "silu" or "swish".
+    """
+    silu = uses_silu(activation)
+    state_shape = check_inputs(x, weight, bias, seq_idx, initial_states)
+    if not return_final_states:
+        return forward(x, weight, bias, seq_idx, initial_states, silu, False)[0]
+
+    if seq_idx is not None:
+        raise ValueError("return_final_states cannot be used with seq_idx; causal_conv1d_varlen_states gives those")
+    check_optional("final_states_out", final_states_out, state_shape, (x.dtype,), x.device)
+    out, final_states = forward(x, weight, bias, None, initial_states, silu, True)
+    return out, final_states if final_states_out is None else final_states_out.copy_(final_states)
+
+
+def uses_silu(activation: str | None) -> bool:
+    if activation not in (None, "silu", "swish"):
+        raise NotImplementedError(f"activation must be None, 'silu' or 'swish', but is {activation!r}")
+    return activation is not None
+
+
+def check_inputs(
+    x: Tensor, weight: Tensor, bias: Tensor | None, seq_idx: Tensor | None, initial_states: Tensor | None
+) -> tuple[int, int, int]:
+    """Check what both passes read, and return the shape of a state."""
+    check_leading("x", x, ("batch", "dim", "seqlen"))
+    batch, channels, length = x.shape
+    state_shape = (batch, channels, check_filter(x, weight, bias) - 1)
+    check_optional("seq_idx", seq_idx, (batch, length), (torch.int32,), x.device)
+    check_optional("initial_states", initial_states, state_shape, (x.dtype,), x.device)
+    return state_shape
+
+
+def check_filter(x: Tensor, weight: Tensor, bias: Tensor | None) -> int:
+    """Check a filter against its three-dimensional input, and return its width."""
+    batch, channels, length = x.shape
+    if batch > _LONGEST_AXIS or channels > _LONGEST_AXIS or length > _LONGEST_AXIS:
+        raise ValueError(f"x must have at most {_LONGEST_AXIS} entries along each axis, but has {tuple(x.shape)}")
+    check_tensor("weight", weight, (channels, "width"), FLOATS, x.device)
+    check_optional("bias", bias, (channels,), (weight.dtype,), x.device)
+    width = weight.shape[1]
+    if not 2 <= width <= 4:
+        raise ValueError(f"weight must have a width of 2, 3 or 4, but has shape {tuple(weight.shape)}")
+    return width
+
+
+def empty_channel_last(like: Tensor, batch: int, channels: int, length: int) -> Tensor:
+    return like.new_empty_strided((batch, channels, length), (channels * length, 1, channels))
+
+
+def _is_channel_last(x: Tensor) -> bool:
+    return x.stride(1) == 1 and x.shape[1] > 1
+
+
+def _empty_in_layout_of(x: Tensor) -> Tensor:
+    return empty_channel_last(x, *x.shape) if _is_channel_last(x) else x.new_empty(x.shape)
+
+
+def _in_layout_of(x: Tensor, tensor: Tensor) -> Tensor:
+    """The kernels take any strides, but a copy is faster than reading across the grain."""
+    return tensor if tensor.stride(1 if _is_channel_last(x) else 2) == 1 else _empty_in_layout_of(x).copy_(tensor)
+
+
+def _forward_parts(x: Tensor) -> int:
+    """How many blocks share a channel. Many short blocks balance best."""
+    steps = x.shape[0] * x.shape[2]
+    return max(1, min(steps // (128 if _is_channel_last(x) else 4096), 65535))
+
+
+def _backward_parts(x: Tensor) -> int:
+    """Each block leaves a share of the filter's gradient to add up, so use just enough to fill a large GPU."""
+    batch, channels, length = x.shape
+    wanted, fewest_steps = (2**18, 32) if _is_channel_last(x) else (2**11, 2048)
+    return max(1, min(wanted // max(channels, 1), batch * length // fewest_steps, 512))
+
+
+def _forward_outputs(
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    seq_idx: Tensor | None,
+    initial_states: Tensor | None,
+    silu: bool,
+    return_final_states: bool,
+) -> tuple[Tensor, Tensor]:
+    slots = weight.shape[1] - 1 if return_final_states else 0
+    return _empty_in_layout_of(x), empty_channel_last(x, x.shape[0], x.shape[1], slots)
+
+
+@operator("causal_conv1d")
+def forward(
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    seq_idx: Tensor | None,
+    initial_states: Tensor | None,
+    silu: bool,
+    return_final_states: bool,
+) -> tuple[Tensor, Tensor]:
+    """Return the output and the final states, which are empty unless asked for. Nothing is checked."""
+    out, final_states = _forward_outputs(x, weight, bias, seq_idx, initial_states, silu, return_final_states)
+    x = _in_layout_of(x, x)
+    results = (out, final_states if return_final_states else None)
+    tensors = (x, weight, bias, seq_idx, initial_states, *results, *_NO_GRADIENTS)
+    _FORWARD(tensors, *x.shape, weight.shape[1], silu, _forward_parts(x))
+    return out, final_states
+
+
+def _backward_outputs(
+    dout: Tensor,
+    dfinal_states: Tensor | None,
+    dx: Tensor,
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    seq_idx: Tensor | None,
+    initial_states: Tensor | None,
+    silu: bool,
+) -> tuple[Tensor, Tensor, Tensor]:
+    batch, channels, _ = x.shape
+    dinitial_states = empty_channel_last(x, batch, channels, 0 if initial_states is None else weight.shape[1] - 1)
+    return weight.new_empty(weight.shape), weight.new_empty(channels), dinitial_states
+
+
+@operator("causal_conv1d_backward", mutates=["dx"])
+def backward(
+    dout: Tensor,
+    dfinal_states: Tensor | None,
+    dx: Tensor,
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    seq_idx: Tensor | None,
+    initial_states: Tensor | None,
+    silu: bool,
+) -> tuple[Tensor, Tensor, Tensor]:
+    """Fill dx, which may be a view, and return the gradients of weight, bias and initial_states."""
+    dweight, dbias, dinitial = _backward_outputs(
+        dout, dfinal_states, dx, x, weight, bias, seq_idx, initial_states, silu
+    )
+    x, dout = _in_layout_of(x, x), _in_layout_of(x, dout)
+    parts = _backward_parts(x)
+    partial_sums = x.new_empty((parts, _COEFFICIENTS, x.shape[1]), dtype=torch.float32) if parts > 1 else None
+    results = (dx, None if initial_states is None else dinitial, dweight, dbias, partial_sums)
+    tensors = (x, weight, bias, seq_idx, initial_states, None, None, dout, dfinal_states, *results)
+    _BACKWARD(tensors, *x.shape, weight.shape[1], silu, parts)
+    return dweight, dbias, dinitial
+
+
+def _save(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor]) -> None:
+    *tensors, ctx.silu, ctx.has_final_states = inputs
+    ctx.save_for_backward(*tensors)
+
+
+def _gradients(ctx: Any, dout: Tensor, dfinal_states: Tensor) -> tuple[Tensor | None, ...]:
+    x, weight, bias, seq_idx, initial_states = ctx.saved_tensors
+    dx = _empty_in_layout_of(x)
+    dweight, dbias, dinitial = backward(
+        dout, dfinal_states if ctx.has_final_states else None, dx, x, weight, bias, seq_idx, initial_states, ctx.silu
+    )
+    return dx, dweight, None if bias is None else dbias, None, None if initial_states is None else dinitial, None, None
+
+
+torch.library.register_fake("rocmbuild::causal_conv1d", _forward_outputs)
+torch.library.register_fake("rocmbuild::causal_conv1d_backward", _backward_outputs)
+torch.library.register_autograd("rocmbuild::causal_conv1d", _gradients, setup_context=_save)
