@@ -1,0 +1,1 @@
+"""Each module asks the machine one question. `rocmbuild.detect` puts the answers together."""

@@ -1,0 +1,63 @@
+"""Learn what a torch was built for from its files. Importing it would take seconds, and may fail."""
+
+from __future__ import annotations
+
+import mmap
+import re
+from contextlib import suppress
+from pathlib import Path
+
+from rocmbuild.errors import Findings
+from rocmbuild.machine import Torch, Version
+from rocmbuild.probes.system import read, version_in
+
+
+def read_torch(root: Path, findings: Findings) -> Torch | None:
+    """`root` is the package's folder."""
+    assignments = re.findall(r"""^(\w+)\s*(?::[^=\n]+)?=\s*['"]([^'"\n]+)""", read(root / "version.py"), re.MULTILINE)
+    values = dict(assignments)
+    version = values.get("__version__", "")
+    if not (release := version_in(version)):
+        findings.refuse(f"cannot read the version of torch: {root / 'version.py'} has none", "reinstall torch")
+        return None
+    label = re.search(r"\+.*rocm([0-9.]+)", version)
+    return Torch(
+        root=root,
+        version=version,
+        release=release,
+        flavour="rocm" if "hip" in values else "cuda" if "cuda" in values else "cpu",
+        hip_version=version_in(values.get("hip")),
+        cuda_version=version_in(values.get("cuda")),
+        cxx11_abi=_cxx11_abi(root, release),
+        rocm_release=version_in(values.get("rocm") or (label[1] if label else None)),
+        pybind11_defines=_pybind11_defines(root) if release < (2, 9) else (),
+    )
+
+
+def _cxx11_abi(root: Path, release: Version) -> bool:
+    if release >= (2, 8):
+        return True
+    if flag := re.search(r"_GLIBCXX_USE_CXX11_ABI=([01])", read(root / "share/cmake/Torch/TorchConfig.cmake")):
+        return flag[1] == "1"
+    # In mangled names, the old ABI's std::string is `Ss`.
+    return not _search(root / "lib/libc10.so", rb"_ZN3c105ErrorC[12]ENS_14SourceLocationESs")
+
+
+def _pybind11_defines(root: Path) -> tuple[str, ...]:
+    """pybind11 shares types only between modules with the same tag, and clang's own would differ from torch's."""
+    tag = rb"__pybind11_internals_v[0-9]+(_[a-z]+)(_libstdcpp|_libcpp)(_cxxabi[0-9]+)__"
+    parts = _search(root / "lib/libtorch_python.so", tag)[1:]
+    names = ("COMPILER_TYPE", "STDLIB", "BUILD_ABI")
+    return tuple(f'PYBIND11_{name}="{part.decode()}"' for name, part in zip(names, parts, strict=False))
+
+
+def _search(library: Path, pattern: bytes) -> tuple[bytes, ...]:
+    """The first match in a binary file, followed by its groups."""
+    with (
+        suppress(OSError, ValueError),
+        library.open("rb") as file,
+        mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as data,
+    ):
+        if match := re.search(pattern, data):
+            return (match[0], *match.groups())
+    return ()
