@@ -169,7 +169,9 @@ class Settings:
     launcher: Given[str] | None = _setting(TEXT, "A command that runs compile jobs on other machines, such as `distcc`")
     timings: Given[bool] | None = _setting(SWITCH, "Show where the time went, and write a trace that Perfetto opens")
     verbose: Given[bool] | None = _setting(SWITCH, "Show each command and all that it prints")
-    recipes: Given[Path] | None = _setting(EXISTING, "A recipe file, or a folder of them, read before the built-in ones")
+    recipes: Given[Path] | None = _setting(
+        EXISTING, "A recipe file, or a folder of them, read before the built-in ones"
+    )
     local_version: Given[str] | None = _setting(
         TEXT, "A local version label for the wheel, or `auto` for one that names ROCm, torch and the targets"
     )

@@ -8,6 +8,7 @@ from typing import Literal
 
 DEVICE_SUFFIXES = frozenset({".cu", ".hip"})
 HOST_SUFFIXES = frozenset({".c", ".C", ".c++", ".cc", ".cpp", ".cxx"})
+HEADER_SUFFIXES = frozenset({".cuh", ".h", ".hh", ".hpp", ".hxx", ".inc", ".inl", ".ipp", ".tpp"})
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,24 @@
+"""The command-line spelling of the settings."""
+
+from __future__ import annotations
+
+import argparse
+
+from rocmbuild.settings import DECLARATIONS, SWITCH, Request
+
+
+def add_settings(parser: argparse.ArgumentParser, *keys: str) -> None:
+    """Add a flag for each of these settings, or for every setting if none is named."""
+    group = parser.add_argument_group("settings", "Each is also a variable: --rocm-path is ROCMBUILD_ROCM_PATH.")
+    for key in keys or DECLARATIONS:
+        declaration = DECLARATIONS[key]
+        meaning = declaration.meaning.replace("%", "%%")
+        if declaration.kind is SWITCH:
+            group.add_argument(f"--{key}", action=argparse.BooleanOptionalAction, help=meaning)
+        else:
+            group.add_argument(f"--{key}", action="append", metavar=declaration.kind.metavar, help=meaning)
+
+
+def request(args: argparse.Namespace) -> Request:
+    names = (declaration.attribute for declaration in DECLARATIONS.values())
+    return Request(command_line={name: value for name in names if (value := getattr(args, name, None)) is not None})

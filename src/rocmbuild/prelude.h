@@ -1,0 +1,22 @@
+// rocmbuild includes this first in every C++ file of an extension that uses HIP.
+#pragma once
+
+// HIP defines `__noinline__` as a macro, which breaks newer libstdc++'s <format> unless that comes first.
+#if __cplusplus >= 202002L && __has_include(<format>)
+#include <version>
+#if defined(_GLIBCXX_RELEASE) && _GLIBCXX_RELEASE >= 15
+#include <format>
+#endif
+#endif
+
+// The host pass parses kernels too. Where the targets differ in wave size it has no macro, and finds these objects
+// instead: a kernel that uses them still parses, and a host function that uses them is an error.
+#if defined(__HIP__) && !defined(ROCMBUILD_WARP_SIZE)
+struct rocmbuild_warp_size_differs_between_targets {
+  __attribute__((device)) constexpr operator int() const { return 64; }
+};
+static constexpr rocmbuild_warp_size_differs_between_targets ROCMBUILD_WARP_SIZE{};
+#ifndef ROCM_WARP_SIZE
+static constexpr rocmbuild_warp_size_differs_between_targets ROCM_WARP_SIZE{};
+#endif
+#endif
