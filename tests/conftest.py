@@ -21,7 +21,7 @@ def session_cache(tmp_path_factory):
 @pytest.fixture(autouse=True)
 def private_folders(monkeypatch, tmp_path_factory, session_cache):
     """Keep the developer's own settings and cache out of every test, and give each test its own build folder."""
-    for name in USERS_VARIABLES + ("ROCMBUILD_TARGETS",):
+    for name in (*USERS_VARIABLES, "ROCMBUILD_TARGETS"):
         monkeypatch.delenv(name, raising=False)
     monkeypatch.setenv("XDG_CACHE_HOME", str(session_cache))
     monkeypatch.setenv("ROCMBUILD_BUILD_DIR", str(tmp_path_factory.mktemp("build")))
