@@ -18,6 +18,7 @@ _LONGEST_ID = 1024
 _ZLIB, _ZSTD = 0, 1
 # By header version: the layout of the total and unpacked sizes, and the header's own size.
 _COMPRESSED_HEADERS = {1: ("<8xI", 20), 2: ("<8xII", 24), 3: ("<8xQQ", 32)}
+_VERSION_1 = re.compile(COMPRESSED_MAGIC + rb"\x01\0[\0\x01]\0")
 # An offload kind, a triple whose fourth field is empty or "unknown", and the target, which may hold dashes.
 _DEVICE_ID = re.compile(r"(?:hip|hipv4|hcc)-[^-]+-amd-amdhsa-(?:unknown-|-)?([!-~]+)")
 
@@ -64,14 +65,18 @@ def read_bundles(section: bytes | memoryview) -> Iterator[Bundle]:
         offset += bundle.size
 
 
-def first_targets(section: memoryview) -> list[str]:
-    """The targets of a section's first bundle, from its index alone. This is quick however large the code is."""
-    data = section[skip_padding(section, 0) :]
-    if data[:4] == COMPRESSED_MAGIC:
-        header, total, _ = _compressed_sizes(data)
-        data = memoryview(_inflate(data, header, total or len(data), 4 * INDEX_LIMIT))
-    slots, _ = _read_index(_reader(data))
-    return [match[1] for slot in slots if (match := _DEVICE_ID.fullmatch(slot.id))]
+def read_targets(section: memoryview) -> Iterator[list[str]]:
+    """The targets of each bundle in a section, from its index alone. This is quick however large the code is."""
+    offset = 0
+    while (offset := skip_padding(section, offset)) < len(section):
+        data, size = section[offset:], 0
+        if data[:4] == COMPRESSED_MAGIC:
+            header, size, _ = _compressed_sizes(data)
+            size = size or _size_of_version_1(data)
+            data = memoryview(_inflate(data, header, size, 4 * INDEX_LIMIT))
+        slots, index_size = _read_index(_reader(data))
+        yield [match[1] for slot in slots if (match := _DEVICE_ID.fullmatch(slot.id))]
+        offset += size or _end(slots, index_size)
 
 
 def bundle_size(read: Reader) -> int:
@@ -94,6 +99,8 @@ def _read_plain(data: memoryview) -> Bundle:
         for slot in slots
         if (match := _DEVICE_ID.fullmatch(slot.id))
     )
+    if sum(len(entry.image) for entry in entries) > len(data):
+        raise Malformed("a bundle's entries overlap")
     return Bundle(entries, False, index_size, _end(slots, index_size))
 
 
@@ -129,11 +136,14 @@ def _compressed_sizes(data: memoryview) -> tuple[int, int, int]:
     return header, sum(total), unpacked
 
 
+def _size_of_version_1(data: memoryview) -> int:
+    following = _VERSION_1.search(data, 4)
+    return following.start() if following else len(data)
+
+
 def _decompress(data: memoryview) -> tuple[bytes, int]:
     header, total, size = _compressed_sizes(data)
-    if not total:  # it runs up to the next one
-        following = re.compile(COMPRESSED_MAGIC + rb"\x01\0[\0\x01]\0").search(data, header)
-        total = following.start() if following else len(data)
+    total = total or _size_of_version_1(data)
     check_expansion(size, total, "a compressed bundle")
     if size > LARGEST:
         raise Malformed(f"a compressed bundle is oversized: it claims to unpack to {size:,} bytes")

@@ -6,12 +6,13 @@ whole with `struct`, where a general library would take seconds to parse them en
 
 from __future__ import annotations
 
+import re
 import struct
 from collections.abc import Iterator
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from rocmbuild.binary.bounds import Malformed, take, unpack
+from rocmbuild.binary.bounds import MIB, Malformed, take, unpack
 
 MAGIC = b"\x7fELF"
 ET_REL, ET_DYN = 1, 3
@@ -20,6 +21,7 @@ PT_LOAD, PT_NOTE = 1, 4
 SHT_SYMTAB, SHT_RELA, SHT_DYNAMIC, SHT_NOTE, SHT_NOBITS, SHT_DYNSYM = 2, 4, 6, 7, 8, 11
 STB_LOCAL, STB_GLOBAL, STB_WEAK = 0, 1, 2
 SYMBOL_LAYOUT = "<IBBHQQ"
+_END_OF_STRING = re.compile(rb"\0")
 
 
 class Section(NamedTuple):
@@ -72,14 +74,16 @@ class Strings:
     """A string table."""
 
     def __init__(self, data: memoryview) -> None:
-        self._text = str(data, "latin-1")
+        self._data = data
+        self._budget = 16 * len(data) + MIB  # names may overlap, so a small table could stand for gigabytes
 
     def __getitem__(self, offset: int) -> str:
-        end = self._text.find("\0", offset) if 0 <= offset < len(self._text) else -1
-        if end < 0:
+        if not (offset < len(self._data) and (end := _END_OF_STRING.search(self._data, offset))):
             raise Malformed("a name lies outside its string table")
-        name = self._text[offset:end]
-        return name if name.isascii() else name.encode("latin-1").decode(errors="replace")
+        self._budget -= end.start() - offset
+        if self._budget < 0:
+            raise Malformed("a string table is oversized: its names overlap many times")
+        return str(self._data[offset : end.start()], "utf-8", "replace")
 
 
 class Elf:
@@ -147,7 +151,10 @@ class Elf:
     def notes(self) -> Iterator[Note]:
         """Every note of every note segment, or of the note sections in a file that has no such segment."""
         areas = [self.segment_data(segment) for segment in self.segments if segment.type == PT_NOTE]
-        for area in areas or [self.section_data(section) for section in self.sections if section.type == SHT_NOTE]:
+        areas = areas or [self.section_data(section) for section in self.sections if section.type == SHT_NOTE]
+        if sum(map(len, areas)) > len(self.data):
+            raise Malformed("its notes overlap")
+        for area in areas:
             offset = 0
             while offset + 12 <= len(area):
                 owner_size, size, kind = unpack("<III", area, offset, "a note")

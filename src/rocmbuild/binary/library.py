@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 
 from rocmbuild.binary import bundle
@@ -12,6 +13,8 @@ from rocmbuild.binary.code_object import Kernel, read_code_object
 from rocmbuild.binary.dynamic import Dynamic, Import, read_dynamic, read_imports
 from rocmbuild.binary.elf import EM_AMDGPU, ET_DYN, MAGIC, Elf
 from rocmbuild.binary.fatbin import read_fatbins
+
+_SKIMMED_BUNDLES = 16
 
 
 @dataclass(frozen=True)
@@ -47,6 +50,17 @@ def read_library(source: Path | bytes | memoryview) -> Library:
     """Read a shared library, an object file or a bare code object. Raises Malformed."""
     elf = Elf(map_file(source) if isinstance(source, Path) else source)
     return Library(elf, read_dynamic(elf), tuple(read_imports(elf)), tuple(_units(elf)))
+
+
+def skim_library(elf: Elf) -> Library:
+    """A library with the targets of its first few bundles and no kernels: enough to tell what it was built for."""
+    found: list[list[str]] = []
+    if section := elf.section(".hip_fatbin"):
+        found += islice(bundle.read_targets(elf.section_data(section)), _SKIMMED_BUNDLES)
+    if section := elf.section(".nv_fatbin"):
+        found += read_fatbins(elf.section_data(section))
+    units = tuple(tuple(DeviceCode(target, opaque=True) for target in targets) for targets in found)
+    return Library(elf, read_dynamic(elf), tuple(read_imports(elf)), units)
 
 
 def read_units(data: memoryview) -> tuple[Unit, ...]:
