@@ -43,8 +43,8 @@ class Environment:
 
     @property
     def folder(self) -> Path:
-        if isinstance(self.toolchain, System):  # its venvs depend on which ROCm and which Python the host has
-            return self.cache / f"system-{_digest(f'{self.toolchain.rocm} {sys.base_prefix} {sys.version}')}"
+        if isinstance(self.toolchain, System):
+            return self.cache / f"system-{_digest(str(self.toolchain.rocm))}"
         return self.cache / self.toolchain.name
 
     @property
@@ -57,6 +57,8 @@ class Environment:
 
     @property
     def shared_venv(self) -> Path:
+        if isinstance(self.toolchain, System) and not self.testing:  # made from whichever Python runs ./dev
+            return self.folder / f"build-{_digest(sys.base_prefix + sys.version)}"
         return self.folder / ("test" if self.testing else "build")
 
     @property
@@ -82,6 +84,7 @@ class Environment:
             variables["LANG"] = "C.UTF-8"
         variables["PATH"] = os.pathsep.join([str(self.venv / "bin"), *path, *self._llvm_folder()])
         variables["VIRTUAL_ENV"] = str(self.venv)
+        variables["ROCMBUILD_DEV_CACHE"] = str(self.cache)
         variables["ROCMBUILD_DEV_TOOLCHAIN"] = self.toolchain.name
         if self.testing:
             pythons = (self.python_prefix(version) / "bin/python" for version in (OLDEST_PYTHON, NEWEST_PYTHON))

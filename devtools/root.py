@@ -21,11 +21,10 @@ _ALTERNATIVES = {"awk": "mawk", "which": "which.debianutils", "cc": "gcc", "c++"
 
 def install(toolchain: Debian, root: Path, cache: Path, packages: Sequence[str], headers: Sequence[str] = ()) -> None:
     """Add `packages` with their dependencies, and only the include files of `headers`."""
-    _merge_usr(root)
     source = apt.for_suites(root, toolchain.suites, cache)
     llvm = source.llvm_release()
     archives = source.fetch_with_dependencies([name.replace("{llvm}", llvm) for name in packages])
-    _record(root, _unpack_all(archives, root))
+    unpack(archives, root)
     for archive in archives:
         archive.unlink()
     if headers:
@@ -38,6 +37,11 @@ def install(toolchain: Debian, root: Path, cache: Path, packages: Sequence[str],
             f"Debian {toolchain.name} now has HIP {found}, not {toolchain.hip_major}",
             "choose another with --toolchain, and update devtools/toolchains.py",
         )
+
+
+def unpack(archives: Sequence[Path], root: Path) -> None:
+    _merge_usr(root)
+    _record(root, _unpack_all(archives, root))
 
 
 def _merge_usr(root: Path) -> None:

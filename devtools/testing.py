@@ -2,7 +2,6 @@
 
 import os
 import subprocess
-import sys
 import tempfile
 import time
 from collections.abc import Sequence
@@ -71,7 +70,7 @@ def _emulate(env: Environment, site: Path, arguments: Sequence[str], target: str
     result = subprocess.run(
         env.command(command), env=variables, cwd=CHECKOUT, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, check=False
     )
-    print(f"---- {target}\n{result.stdout.decode(errors='replace')}", end="", file=sys.stdout, flush=True)
+    print(f"---- {target}\n{result.stdout.decode(errors='replace')}", end="", flush=True)
     return f"tests on emulated {target}", result.returncode, time.monotonic() - start
 
 

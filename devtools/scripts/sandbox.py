@@ -10,6 +10,7 @@ With no COMMAND, only check that the machine allows it.
 
 import contextlib
 import ctypes
+import errno
 import os
 import signal
 import sys
@@ -83,17 +84,21 @@ def enter(root: str, shared: list[str]) -> None:
 
 
 def refusal(error: OSError) -> str:
-    if os.path.exists("/.dockerenv") or os.path.exists("/run/.containerenv"):
+    if error.errno == errno.ENOSPC:  # how the kernel says that a limit on namespaces is reached, or is 0
+        fix = "sudo sysctl user.max_user_namespaces=10000 user.max_mnt_namespaces=10000"
+    elif os.path.exists("/.dockerenv") or os.path.exists("/run/.containerenv"):
         fix = "start the container with --cap-add SYS_ADMIN --security-opt apparmor=unconfined"
     elif os.path.exists("/proc/sys/kernel/apparmor_restrict_unprivileged_userns"):
-        fix = "sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0"
+        fix = "run ./dev as root, or: sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0"
     elif os.path.exists("/proc/sys/kernel/unprivileged_userns_clone"):
-        fix = "sudo sysctl kernel.unprivileged_userns_clone=1 user.max_user_namespaces=10000"
+        fix = "run ./dev as root, or: sudo sysctl kernel.unprivileged_userns_clone=1"
     else:
-        fix = "sudo sysctl user.max_user_namespaces=10000"
+        fix = "run ./dev as root, outside any chroot"
     return (
-        f"dev: error: the private toolchain needs a mount namespace, and this machine refuses one ({error.strerror})\n"
-        f"fix: {fix}\n     or run ./dev as root, or install ROCm's HIP SDK and use --toolchain system"
+        "dev: error: the private toolchain needs a mount namespace, and this machine refuses one "
+        f"({errno.errorcode.get(error.errno or 0)})\n"
+        f"fix: {fix}\n"
+        "     or install ROCm's HIP SDK, and use `./dev --toolchain system`"
     )
 
 
