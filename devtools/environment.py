@@ -14,6 +14,7 @@ CHECKOUT = Path(__file__).resolve().parent.parent
 SCRIPTS = CHECKOUT / "devtools/scripts"
 
 OLDEST_PYTHON, TEST_PYTHON, NEWEST_PYTHON = "3.10", "3.11", "3.15"
+CERTIFICATES = "etc/ssl/certs/ca-certificates.crt"
 
 # Variables that name files which a command needs to see, even under /usr, /var or /etc.
 _PATH_VARIABLES = (
@@ -83,6 +84,8 @@ class Environment:
             path = ["/usr/bin", "/usr/sbin"]
             variables["LANG"] = "C.UTF-8"
         variables["PATH"] = os.pathsep.join([str(self.venv / "bin"), *path, *self._llvm_folder()])
+        if (self.root / CERTIFICATES).exists():  # conda's Pythons would trust their own list, not the machine's
+            variables.setdefault("SSL_CERT_FILE", f"/{CERTIFICATES}")
         variables["VIRTUAL_ENV"] = str(self.venv)
         variables["ROCMBUILD_DEV_CACHE"] = str(self.cache)
         variables["ROCMBUILD_DEV_TOOLCHAIN"] = self.toolchain.name

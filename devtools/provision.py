@@ -16,7 +16,7 @@ from devtools.toolchains import BUILD_PACKAGES, OLDEST_HIP, Debian
 
 TORCH = "torch==2.13.0+cpu"
 TORCH_INDEX = "https://download.pytorch.org/whl/cpu"
-CUDA_TOOLKIT = "cuda-toolkit[nvcc,cudart,cccl,crt,nvvm]==13.3.1"  # before 13.2, its headers clash with glibc 2.42's
+CUDA_TOOLKIT = "cuda-toolkit[nvcc,cudart,cccl,crt,nvvm]==13.3.1"
 CONDA_CLIENT = "py-rattler>=0.30,<0.31"
 
 
@@ -49,17 +49,20 @@ def _steps(env: Environment) -> Iterator[Step]:
     yield step("a venv to build in", builder.shared_venv / "venv.done", "", _make_build_venv)
     if env.testing:
         versions = (OLDEST_PYTHON, TEST_PYTHON, NEWEST_PYTHON)
-        title = f"Python {', '.join(versions)} from conda-forge (about 150 MB)"
+        title = f"Python {', '.join(versions)} from conda-forge (about 100 MB)"
         yield step(title, env.cache / "pythons/done", versions, partial(_install_pythons, versions))
         yield step("a venv to test in", env.shared_venv / "venv.done", TEST_PYTHON, _make_test_venv)
         if env.toolchain.hip_major >= OLDEST_HIP:
             title = "CPU torch (about 200 MB), made into a stand-in for ROCm torch"
-            yield step(title, env.shared_venv / "torch.done", TORCH, _install_torch)
+            recipe = (SCRIPTS / "standin_torch.py").read_text(encoding="utf-8")
+            yield step(title, env.shared_venv / "torch.done", f"{TORCH}\n{recipe}", _install_torch)
     if env.cuda:
-        yield step("nvcc from PyPI (about 100 MB)", env.cache / "cuda/done", CUDA_TOOLKIT, _install_cuda)
+        yield step("nvcc from PyPI (about 130 MB)", env.cache / "cuda/done", CUDA_TOOLKIT, _install_cuda)
     # Two clones may want different packages, so the shared venv notes whose it has.
     project = (CHECKOUT / "pyproject.toml").read_text(encoding="utf-8")
-    yield step("the packages that pyproject.toml lists", env.shared_venv / "packages.done", project, _sync)
+    yield step(
+        "the packages that pyproject.toml lists (up to 60 MB)", env.shared_venv / "packages.done", project, _sync
+    )
     yield step("this checkout's view of the venv", env.venv / "done", project, _make_checkout_venv)
 
 

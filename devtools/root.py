@@ -12,7 +12,7 @@ from pathlib import Path
 
 from devtools import apt, host
 from devtools.console import DevError, call, output, say
-from devtools.environment import sandboxed
+from devtools.environment import CERTIFICATES, sandboxed
 from devtools.toolchains import Debian
 
 _SKIPPED = [f"--exclude=./usr/share/{name}/*" for name in ("doc", "man", "info", "locale")]
@@ -101,4 +101,6 @@ def _finish(root: Path, cache: Path) -> None:
     for name, program in _ALTERNATIVES.items():
         if not (root / "usr/bin" / name).is_symlink():
             (root / "usr/bin" / name).symlink_to(program)
+    authorities = sorted(root.glob("usr/share/ca-certificates/mozilla/*.crt"))
+    (root / CERTIFICATES).write_bytes(b"\n".join(path.read_bytes() for path in authorities))
     call(sandboxed(root, cache, ["/sbin/ldconfig"]))

@@ -22,8 +22,8 @@ SYSTEM_FOLDERS = {"bin", "boot", "etc", "lib", "lib32", "lib64", "libx32", "lost
 HOST_SETTINGS = (
     *("/etc/resolv.conf", "/etc/hosts", "/etc/passwd", "/etc/group", "/etc/localtime", "/etc/gitconfig"),
     *("/etc/pip.conf", "/etc/xdg/pip", "/etc/uv", "/etc/apt/auth.conf", "/etc/apt/auth.conf.d"),
-    *("/etc/ssl/certs", "/usr/share/ca-certificates", "/usr/local/share/ca-certificates", "/var/tmp"),
 )
+HOST_CERTIFICATES = ("/etc/ssl/certs", "/usr/share/ca-certificates", "/usr/local/share/ca-certificates")
 
 libc = ctypes.CDLL(None, use_errno=True)
 
@@ -50,7 +50,9 @@ def host_paths(shared: list[str]) -> list[str]:
     paths = [f"/{name}" for name in os.listdir("/") if name not in SYSTEM_FOLDERS and os.path.isdir(f"/{name}")]
     if os.path.isdir("/opt"):
         paths += [f"/opt/{name}" for name in os.listdir("/opt") if not name.startswith(("rocm", "amdgpu"))]
-    paths += HOST_SETTINGS
+    paths += ["/var/tmp", *HOST_SETTINGS]
+    if os.path.exists("/etc/ssl/certs/ca-certificates.crt"):  # a minimal system has none, and gets the root's
+        paths += HOST_CERTIFICATES
     for path in sorted(shared):
         is_system = path.strip("/") in ("", *SYSTEM_FOLDERS) or path.startswith(
             ("/usr/bin", "/usr/lib", "/usr/include")
@@ -74,7 +76,10 @@ def enter(root: str, shared: list[str]) -> None:
     # Or the cache folder would show these mounts inside, and deleting it there would delete the host's files.
     mount("none", root, MS_UNBINDABLE)
     for path in host_paths([*shared, folder]):
-        bind(path, root)
+        try:
+            bind(path, root)
+        except OSError as error:  # such as a dead network mount, which the command is unlikely to miss
+            print(f"dev: warning: {path} is not visible in the private root: {error.strerror}", file=sys.stderr)
     mount("none", root, MS_PRIVATE)
     os.chdir(root)
     with contextlib.suppress(OSError):  # only so that namespaces can nest, which a bare chroot forbids
