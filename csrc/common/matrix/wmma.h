@@ -1,0 +1,58 @@
+// The tile layer on RDNA3 and RDNA4: a tile is one 16 x 16 x 16 WMMA. Include tile.h, not this.
+#pragma once
+
+#include "common/matrix/amd.h"
+
+namespace rocmbuild::matrix {
+
+using Accumulator = AccumulatorOf<8>;
+
+#if defined(__GFX11__)
+
+// Both halves of the wave must hold all 16 elements of a row. Fragments stay at half that size until they are used.
+constexpr int kOperandElements = 16;
+using Left = WholeRow;
+#define WMMA(type) __builtin_amdgcn_wmma_f32_16x16x16_##type##_w32
+
+DEVICE Left as_left(const Fragment& fragment) { return gather_row(fragment); }
+
+// Half h of the wave gets results h, h + 2, ... Reading rows in this order makes them columns 8h to 8h + 7.
+struct Right {
+  WholeRow elements;
+
+  DEVICE Right(const Square& square) {
+    const int row = lane_row(0) % 2 * 8 + lane_row(0) / 2;
+    elements = {{square.read(row, 0), square.read(row, 1)}};
+  }
+};
+
+#else
+
+constexpr int kOperandElements = 8;
+using Left = Fragment;
+#define WMMA(type) __builtin_amdgcn_wmma_f32_16x16x16_##type##_w32_gfx12
+
+DEVICE Left as_left(const Fragment& fragment) { return fragment; }
+
+struct Right {
+  Fragment elements;
+
+  DEVICE Right(const Square& square) : elements(square.read(lane_row(0), lane_chunk())) {}
+};
+
+#endif
+
+template <typename T>
+DEVICE void multiply_add(Accumulator& sums, const Left& left, const Right& right) {
+  if constexpr (std::is_same_v<T, Half>) {
+    using Operand = Vector<_Float16, kOperandElements>;
+    sums.parts[0] = WMMA(f16)(bit_cast<Operand>(right.elements), bit_cast<Operand>(left), sums.parts[0]);
+  } else {
+    using Operand = Vector<short, kOperandElements>;
+    sums.parts[0] = WMMA(bf16)(bit_cast<Operand>(right.elements), bit_cast<Operand>(left), sums.parts[0]);
+  }
+}
+
+#undef WMMA
+
+}  // namespace rocmbuild::matrix
