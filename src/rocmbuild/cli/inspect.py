@@ -97,5 +97,6 @@ def _judgement(found: Inspection) -> Iterator[str]:
 def _built(record: Record) -> str:
     parts = [f"by rocmbuild {record.rocmbuild_version}", record.compiler]
     parts.append(describe(record.torch.version if record.torch else None, record.hip_version, record.cuda_version, []))
-    parts.append(record.torch and ("C++11 ABI" if record.torch.cxx11_abi else "old C++ ABI"))
+    if record.torch:
+        parts.append("C++11 ABI" if record.torch.cxx11_abi else "old C++ ABI")
     return ", ".join(filter(None, [*parts, *(f"{key}={value}" for key, value in record.settings.items())]))

@@ -22,3 +22,16 @@ def add_settings(parser: argparse.ArgumentParser, *keys: str) -> None:
 def request(args: argparse.Namespace) -> Request:
     names = (declaration.attribute for declaration in DECLARATIONS.values())
     return Request(command_line={name: value for name in names if (value := getattr(args, name, None)) is not None})
+
+
+def flags(args: argparse.Namespace, *leave_out: str) -> list[str]:
+    """The settings that this command line gave, as flags for another."""
+    given = {key: getattr(args, item.attribute, None) for key, item in DECLARATIONS.items() if key not in leave_out}
+    values = {key: value if isinstance(value, list) else [value] for key, value in given.items() if value is not None}
+    return [flag(key, value) for key, repeated in values.items() for value in repeated]
+
+
+def flag(key: str, value: str | bool) -> str:
+    if DECLARATIONS[key].kind is SWITCH:
+        return f"--{key}" if value in (True, "on") else f"--no-{key}"
+    return f"--{key}={value}"

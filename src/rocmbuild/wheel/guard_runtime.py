@@ -191,7 +191,7 @@ def installed_from(read_text: Callable[[str], str | None], requirement: str) -> 
     from urllib.parse import unquote, urlsplit
 
     if remembered := (read_text(SOURCE_FILE) or "").strip():
-        return remembered, False
+        return remembered, "_rocmbuild_editable_" in (read_text("RECORD") or "")
     if not (text := read_text("direct_url.json")):
         return requirement, False
     try:
