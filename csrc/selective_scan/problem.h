@@ -1,0 +1,89 @@
+// One call of the scan as Python describes it, and the choice of the kernel variant that serves it.
+#pragma once
+
+#include "common/launch.h"
+#include "common/view.h"
+#include "selective_scan/strip.h"
+#include "selective_scan/team.h"
+
+namespace rocmbuild::scan {
+
+// These two are also in scan_launch.py.
+constexpr int kCheckpointSteps = 64;  // The forward pass saves the state this often.
+constexpr int kSegmentMultiple = 128;
+
+// Time is the last axis of every view, with stride 1. Buffers are contiguous, and hold numbers of A's kind.
+struct Problem {
+  View<3> u, delta, z, out;  // (batch, channels, length)
+  View<4> B, C;              // (batch, groups, states, length)
+  Buffer A;                  // (channels, states)
+  Buffer weight;             // (channels, states). Scales each state's share of the output.
+  Buffer D, delta_bias;      // (channels), real
+  Buffer checkpoints;        // (batch, checkpoints, states, channels)
+  Buffer carries;            // (segments, batch, channels, states). The state, or adjoint, where a segment stops.
+  Buffer summaries;          // (segments, batch, channels, states + 1). See summary.hip.
+
+  // Backward only.
+  View<3> dout, du, ddelta, dz;
+  Buffer dA, dweight, dD, ddelta_bias, dB, dC;
+  Buffer channel_sums;  // (segments, batch, channels, channel_sum_count()): dA, dweight, dD and ddelta_bias in parts.
+  Buffer step_sums;     // (slabs, batch, groups, checkpoints, states, 2 * kCheckpointSteps), zeroed: dB and dC in parts.
+
+  int batch, channels, length, states, groups;
+  int segments, segment_length;  // Too few channels to fill the GPU make it worth cutting time as well.
+  int slabs;                     // With `deterministic`, each block of a launch adds into a slab of its own.
+  int deterministic, softplus, is_complex;
+  int first_block, blocks;  // The blocks of each group that one launch covers. Set here, not by Python.
+
+  HOST_DEVICE int checkpoint_count() const { return ceil_div(length, kCheckpointSteps); }
+  HOST_DEVICE int channel_sum_count() const { return (weight ? 2 : 1) * states + 2; }
+};
+
+template <typename Element_, typename Number_, bool Weighted, bool Aligned>
+struct Variant {
+  using Element = Element_;
+  using Number = Number_;
+  static constexpr bool kWeighted = Weighted, kAligned = Aligned;
+  static constexpr bool kComplex = kParts<Number> == 2;
+};
+
+template <int Rank>
+bool has_aligned_rows(const View<Rank>& view) {
+  const int per_access = view.dtype == DType::kFloat32 ? 4 : 8;
+  for (int axis = 0; axis < Rank - 1; ++axis) {
+    if (view.stride[axis] % per_access) return false;
+  }
+  return is_aligned(view.data, 16);
+}
+
+template <typename... Views>
+bool all_aligned(const Views&... views) {
+  return (has_aligned_rows(views) && ...);
+}
+
+// Calls body with a Variant. Weights serve complex A and constant B or C, which Python passes in fp32 only.
+template <bool Specialise = kNeedsAlignment, typename Body>
+void with_variant(const Problem& p, Body body) {
+#ifdef ONLY_BF16
+  if constexpr (Specialise) {
+    if (all_aligned(p.u, p.delta, p.z, p.out, p.B, p.C, p.dout, p.du, p.ddelta, p.dz)) return body(Variant<BFloat16, float, false, true>{});
+  }
+  return body(Variant<BFloat16, float, false, false>{});
+#else
+  if (p.is_complex) return body(Variant<float, Complex, true, false>{});
+  if (p.weight) return body(Variant<float, float, true, false>{});
+  with_type(p.u.dtype, [&](auto zero) {
+    if constexpr (Specialise) {
+      if (all_aligned(p.u, p.delta, p.z, p.out, p.B, p.C, p.dout, p.du, p.ddelta, p.dz)) {
+        return body(Variant<decltype(zero), float, false, true>{});
+      }
+    }
+    body(Variant<decltype(zero), float, false, false>{});
+  });
+#endif
+}
+
+// Fills p.summaries, if there is more than one segment.
+void summarise(Problem p, Direction way, Launcher& launcher);
+
+}  // namespace rocmbuild::scan

@@ -1,0 +1,74 @@
+// A team is the eight lanes that share one channel, each holding consecutive time steps.
+//
+// Two teams interleave in a row of 16 lanes. So a move within a team is one DPP row shift at either wave size, and
+// neighbouring lanes read the same B and C, which shared memory broadcasts.
+#pragma once
+
+#include "common/lanes.h"
+#include "selective_scan/number.h"
+
+namespace rocmbuild::scan {
+
+constexpr int kTeam = 8;
+constexpr int kRow = 16;
+
+enum Direction { kForward, kBackward };
+
+DEVICE int team_rank() { return threadIdx.x % kRow / 2; }
+DEVICE int team_index() { return threadIdx.x / kRow * 2 + threadIdx.x % 2; }
+
+// Whether this lane is where a scan in the given direction starts, or where it ends.
+template <Direction Way>
+DEVICE bool is_head() {
+  return team_rank() == (Way == kForward ? 0 : kTeam - 1);
+}
+
+template <Direction Way>
+DEVICE bool is_tail() {
+  return team_rank() == (Way == kForward ? kTeam - 1 : 0);
+}
+
+// The value of the member that comes Distance earlier. A lane without one gets zero or its own value.
+template <Direction Way, int Distance, typename Number>
+DEVICE Number from_earlier(Number value) {
+  return each_part(value, [](float part) {
+#if defined(__HIP__)
+    return dpp<(Way == kForward ? kRowShiftRight : kRowShiftLeft) + 2 * Distance>(part);
+#else
+    return Way == kForward ? __shfl_up_sync(kAllLanes, part, 2 * Distance, kRow)
+                           : __shfl_down_sync(kAllLanes, part, 2 * Distance, kRow);
+#endif
+  });
+}
+
+// Each lane holds the map x -> decay * x + end, and the head has already applied its map to `carry`.
+// Returns the x that enters this lane, and leaves the x that leaves it in `end`.
+template <Direction Way, typename Number>
+DEVICE Number scan_team(Number decay, Number& end, Number carry) {
+  // Zero at the head spreads to just those lanes that have no source in the next round, so none needs a condition.
+  decay = choose(is_head<Way>(), Number{}, decay);
+  end = decay * from_earlier<Way, 1>(end) + end;
+  decay = decay * from_earlier<Way, 1>(decay);
+  end = decay * from_earlier<Way, 2>(end) + end;
+  decay = decay * from_earlier<Way, 2>(decay);
+  end = decay * from_earlier<Way, 4>(end) + end;
+  return choose(is_head<Way>(), carry, from_earlier<Way, 1>(end));
+}
+
+// Every member gets the sum, though not to the same last bit.
+template <typename Number>
+DEVICE Number sum_team(Number value) {
+  return each_part(value, [](float part) {
+#if defined(__HIP__)
+    part += dpp<kRowRotate + 8>(part);
+    part += dpp<kRowRotate + 4>(part);
+    return part + dpp<kRowRotate + 2>(part);
+#else
+    part += shuffle_xor<8>(part);
+    part += shuffle_xor<4>(part);
+    return part + shuffle_xor<2>(part);
+#endif
+  });
+}
+
+}  // namespace rocmbuild::scan

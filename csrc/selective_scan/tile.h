@@ -1,0 +1,222 @@
+// How a block divides its work: a team for each channel, a strip of steps for each lane, and states in tiles.
+#pragma once
+
+#include "selective_scan/problem.h"
+
+#ifndef PREFETCH
+#define PREFETCH 1
+#endif
+
+namespace rocmbuild::scan {
+
+// B and C pass through shared memory this many states at a time.
+constexpr int kTileStates = 16;
+
+// Four waves on Instinct and NVIDIA. A block's shared memory should serve as many waves as it can.
+#if defined(__HIP__)
+constexpr int kBlockThreads = 256;
+#else
+constexpr int kBlockThreads = 128;
+#endif
+
+template <typename V, int Steps, int Threads>
+struct Tiling : V {
+  static constexpr int kSteps = Steps;  // Per lane.
+  static constexpr int kThreads = Threads;
+  static constexpr int kChunk = Steps * kTeam;
+  static constexpr int kChannels = Threads / kTeam;
+  static constexpr int kFloats = Steps * kParts<typename V::Number>;  // In a lane's strip of B or C.
+  // Whether loads run one chunk ahead of their use. The general variants have no registers to spare for that.
+  static constexpr bool kPrefetches = PREFETCH > (kNeedsAlignment && !V::kAligned) && !V::kWeighted;
+  static constexpr int occupancy(int aligned, int shifted) { return !kNeedsAlignment ? 1 : sizeof(typename V::Element) == 4 ? 2 : V::kAligned ? aligned : shifted; }
+  using StepStrip = Strip<typename V::Element, Steps, V::kAligned>;
+  static_assert(kSegmentMultiple % kChunk == 0, "a segment is made of whole chunks");
+
+  static int blocks_per_group(const Problem& p) { return ceil_div(p.channels / p.groups, kChannels); }
+};
+
+template <typename K>
+using StripOf = typename K::StepStrip;
+
+// Hides a value from the optimiser. Left alone, it computes some forty addresses before the loops and holds them in
+// registers throughout, which costs far more than computing each when it is needed.
+DEVICE int opaque(int value) {
+#if defined(GPU_NVIDIA)
+  asm volatile("" : "+r"(value));
+#elif defined(__HIP_DEVICE_COMPILE__)
+  asm volatile("" : "+v"(value));
+#endif
+  return value;
+}
+
+// The channel and stretch of time that a lane works on.
+template <typename K>
+struct Place {
+  using T = typename K::Element;
+  using Number = typename K::Number;
+
+  int batch, group, block, channel, segment;
+  int begin, end;
+  bool active;  // The last block of a group may have teams to spare. They repeat a channel and write nothing.
+
+  DEVICE Place(const Problem& p, int segment) : segment(segment) {
+    const unsigned row = blockIdx.x / p.blocks;
+    block = blockIdx.x - row * p.blocks;
+    batch = row / p.groups;
+    group = row - batch * p.groups;
+    const int group_size = p.channels / p.groups, member = (p.first_block + block) * K::kChannels + team_index();
+    active = member < group_size;
+    channel = group * group_size + min(member, group_size - 1);
+    begin = segment * p.segment_length;
+    end = min(begin + p.segment_length, p.length);
+  }
+
+  // The lane's first step in the chunk at `start`, and how many steps from there on exist.
+  static DEVICE int step(int start) { return start + team_rank() * K::kSteps; }
+  DEVICE int valid(int start) const { return active && start >= begin ? end - step(start) : 0; }
+
+  DEVICE void fetch(StripOf<K>& strip, const View<3>& view, int start) const {
+    strip.fetch(view.at<T>(batch, opaque(channel)) + step(start), valid(start));
+  }
+
+  DEVICE void fetch_optional(StripOf<K>& strip, const View<3>& view, int start) const {
+    strip.fetch(view.at<T>(batch, opaque(channel)) + step(start), view ? valid(start) : 0);
+  }
+
+  DEVICE void store(const View<3>& view, int start, const float* values) const {
+    StripOf<K>::store(view.at<T>(batch, opaque(channel)) + step(start), valid(start), values);
+  }
+
+  // The channel's entry in an optional (channels) buffer, and in a (channels, states) one.
+  DEVICE float parameter(const Buffer& buffer) const { return buffer ? buffer.as<float>()[channel] : 0.0f; }
+
+  DEVICE Number parameter(const Problem& p, const Buffer& buffer, int state) const {
+    return buffer.as<Number>()[int64_t{opaque(channel)} * p.states + state];
+  }
+
+  // A, scaled for base-two exponentials.
+  DEVICE Number rate(const Problem& p, int state) const { return kLog2E * parameter(p, p.A, state); }
+
+  // The channel's row in a (segments, batch, channels, width) buffer.
+  DEVICE Number* row(const Problem& p, const Buffer& buffer, int of_segment, int width) const {
+    return buffer.as<Number>() + ((int64_t{of_segment} * p.batch + batch) * p.channels + opaque(channel)) * width;
+  }
+
+  DEVICE Number* carries(const Problem& p) const { return row(p, p.carries, segment, p.states); }
+  DEVICE Number* channel_sums(const Problem& p) const { return row(p, p.channel_sums, segment, p.channel_sum_count()); }
+
+  DEVICE Number* checkpoint(const Problem& p, int at_step, int state) const {
+    const int64_t index = int64_t{batch} * p.checkpoint_count() + at_step / kCheckpointSteps;
+    return p.checkpoints.as<Number>() + (index * p.states + state) * p.channels + opaque(channel);
+  }
+
+  // The state, or adjoint, that all earlier segments hand to this one.
+  template <Direction Way>
+  DEVICE Number entering(const Problem& p, int state) const {
+    const Number forward_rate = rate(p, state), own_rate = Way == kForward ? forward_rate : conjugate(forward_rate);
+    const int earlier = Way == kForward ? segment : p.segments - 1 - segment;
+    Number value{};
+#pragma unroll 4
+    for (int i = 0; i < earlier; ++i) {
+      const Number* summary = row(p, p.summaries, Way == kForward ? i : p.segments - 1 - i, p.states + 1);
+      value = power_of_two(real_part(summary[p.states]) * own_rate) * value + summary[state];
+    }
+    return value;
+  }
+};
+
+// Turns delta into step sizes, and returns their sum. A step that does not exist has size zero, and changes no state.
+template <int Steps>
+DEVICE float make_step_sizes(float (&delta)[Steps], float bias, bool use_softplus, int valid) {
+#pragma unroll
+  for (int i = 0; i < Steps; ++i) delta[i] += bias;
+  if (use_softplus) {
+#pragma unroll
+    for (int i = 0; i < Steps; ++i) delta[i] = softplus(delta[i]);
+  }
+  if (valid < Steps) {
+#pragma unroll
+    for (int i = 0; i < Steps; ++i) delta[i] = i < valid ? delta[i] : 0.0f;
+  }
+  float sum = delta[0];
+#pragma unroll
+  for (int i = 1; i < Steps; ++i) sum += delta[i];
+  return sum;
+}
+
+// One chunk and one tile of B or C in shared memory, widened once for all the block's channels.
+template <typename K>
+struct Coefficients {
+  using Number = typename K::Number;
+  static constexpr int kQuads = K::kFloats / 4;
+
+  Packed<float, 4> quads[kTileStates][kQuads][kTeam];  // In this order a team's accesses meet no bank twice.
+
+  DEVICE void read(int state, Number (&numbers)[K::kSteps]) const {
+    float parts[K::kFloats];
+#pragma unroll
+    for (int i = 0; i < kQuads; ++i) Packed<float, 4>{quads[state][i][team_rank()]}.unpack(parts + 4 * i);
+#pragma unroll
+    for (int i = 0; i < K::kSteps; ++i) get(parts, i, numbers[i]);
+  }
+};
+
+// A thread's share of Count such tiles, on its way from global memory.
+template <typename K, int Count>
+class CoefficientLoader {
+ public:
+  DEVICE void fetch(const Problem& p, const Place<K>& place, const View<4>& first, const View<4>& second, int start,
+                    int base) {
+    using T = typename K::Element;
+    constexpr int kScale = kParts<typename K::Number>;
+    const int step = start + threadIdx.x % kTeam * K::kSteps;
+#pragma unroll
+    for (int pass = 0; pass < kPasses; ++pass) {
+      const int state = opaque(base + row(pass) % kTileStates);
+      const T* from = row(pass) < kTileStates ? first.at<T>(place.batch, place.group, state)
+                                              : second.at<T>(place.batch, place.group, state);
+      const bool exists = row(pass) < kRows && state < p.states && start >= place.begin;
+      strips_[pass].fetch(from + kScale * step, exists ? kScale * (place.end - step) : 0);
+    }
+  }
+
+  DEVICE void stage(Coefficients<K>* tiles) const {
+#pragma unroll
+    for (int pass = 0; pass < kPasses; ++pass) {
+      if (row(pass) >= kRows) continue;
+      float parts[K::kFloats];
+      strips_[pass].unpack(parts);
+      auto& quads = tiles[row(pass) / kTileStates].quads[row(pass) % kTileStates];
+#pragma unroll
+      for (int i = 0; i < K::kFloats / 4; ++i) quads[i][threadIdx.x % kTeam] = Packed<float, 4>::pack(parts + 4 * i);
+    }
+  }
+
+ private:
+  static constexpr int kRows = Count * kTileStates;
+  static constexpr int kPasses = ceil_div(kRows, K::kChannels);
+
+  // The remainder changes nothing, but lets the compiler see which tensor each pass reads.
+  static DEVICE int row(int pass) { return pass * K::kChannels + threadIdx.x / kTeam % K::kChannels; }
+
+  Strip<typename K::Element, K::kFloats, K::kAligned> strips_[kPasses];
+};
+
+template <typename K>
+DEVICE void load_tile(const Problem& p, const Place<K>& place, int start, int base, Coefficients<K>* tiles) {
+  CoefficientLoader<K, 2> loader;
+  loader.fetch(p, place, p.B, p.C, start, base);
+  loader.stage(tiles);
+}
+
+// The first state of the tile after this one, or zero after the last.
+DEVICE int next_tile(const Problem& p, int base) { return base + kTileStates < p.states ? base + kTileStates : 0; }
+
+// Calls body(n) for each state base + n of a tile that this lane looks after for its team.
+template <typename Body>
+DEVICE void for_own_states(const Problem& p, int base, Body body) {
+#pragma unroll 1
+  for (int n = team_rank(); n < min(kTileStates, p.states - base); n += kTeam) body(n);
+}
+
+}  // namespace rocmbuild::scan
