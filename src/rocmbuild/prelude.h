@@ -19,4 +19,6 @@ static constexpr rocmbuild_warp_size_differs_between_targets ROCMBUILD_WARP_SIZE
 #ifndef ROCM_WARP_SIZE
 static constexpr rocmbuild_warp_size_differs_between_targets ROCM_WARP_SIZE{};
 #endif
+// `__launch_bounds__` expands to this attribute, which takes integers and no objects.
+#define amdgpu_flat_work_group_size(least, most) amdgpu_flat_work_group_size(+(least), +(most))
 #endif

@@ -1,0 +1,59 @@
+"""From a Plan to libraries: the jobs, ninja, the cache, progress and explained errors."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+from rocmbuild.compile import freshness, split, timings
+from rocmbuild.compile.cache import find_ccache, job_environment
+from rocmbuild.compile.database import write_database
+from rocmbuild.compile.diagnostics import Diagnostics
+from rocmbuild.compile.graph import make_graph
+from rocmbuild.compile.job import Job, ninja_file
+from rocmbuild.compile.layout import Layout
+from rocmbuild.compile.runner import Ninja, find_ninja
+from rocmbuild.compile.session import Session
+from rocmbuild.errors import Findings
+from rocmbuild.files import replacing
+from rocmbuild.plan import Plan
+from rocmbuild.settings import value_or
+
+
+def check_tools(plan: Plan, findings: Findings) -> None:
+    """Refuse a build that lacks a tool, and say where one will be slower than it could be."""
+    if plan.extensions and not find_ninja(plan.environment):
+        findings.refuse("ninja is not installed", "pip install ninja")
+    if (cache := plan.settings.cache) and cache.value and not find_ccache(plan):
+        findings.warn(f"{cache.origin} asks for a compile cache, and ccache is not installed", "install ccache")
+    if plan.platform == "rocm" and plan.machine.rocm and value_or(plan.settings.split, "auto") == "auto":
+        for extension in (planned.extension for planned in plan.extensions if planned.extension.has_device_code):
+            if reason := split.obstacle(plan, plan.machine.rocm, extension):
+                findings.note(f"{extension.name}: each file is compiled in one piece, because {reason}")
+
+
+def build_libraries(plan: Plan) -> dict[str, Path]:
+    """Bring every extension up to date, and return its library by its name."""
+    if not plan.extensions:
+        return {}
+    layout = Layout(plan.workspace)
+    graph = make_graph(plan, layout)
+    history = {output: end - start for output, (start, end) in timings.read_log(layout).items()}
+    with replacing(layout.folder / "build.ninja") as path, path.open("w", errors="surrogateescape") as file:
+        file.writelines(ninja_file(graph.jobs, layout.prefix, _longest_first(graph.jobs, history)))
+    write_database(plan, layout)
+    toolchain = freshness.toolchain_identity(plan)
+    ninja = Ninja(find_ninja(plan.environment) or "ninja", layout, graph.jobs, job_environment(plan, toolchain))
+    with freshness.guarded(layout, graph.jobs, toolchain):
+        Session(plan, ninja, Diagnostics(plan, graph.origins, plan.workspace.dir / "build.log"), history).run()
+    return graph.libraries
+
+
+def _longest_first(jobs: list[Job], history: dict[str, float]) -> list[Job]:
+    """The jobs that read a source, by the length of the longest chain that each begins."""
+    after: dict[str, float] = {}
+    for job in reversed(jobs):  # a job is listed after those that it waits for
+        own = history.get(job.outputs[0], job.cost) + max(after.get(output, 0.0) for output in job.outputs)
+        after[job.outputs[0]] = own
+        for path in job.inputs:
+            after[path] = max(after.get(path, 0.0), own)
+    return sorted((job for job in jobs if job.depfile), key=lambda job: -after[job.outputs[0]])

@@ -1,0 +1,58 @@
+"""The environment that jobs run in: the compile cache, and nothing that could change what a compiler makes."""
+
+from __future__ import annotations
+
+import shutil
+import sys
+from pathlib import Path
+
+from rocmbuild.compile.job import CACHE_VARIABLE, PYTHON_VARIABLE
+from rocmbuild.files import user_cache
+from rocmbuild.plan import Plan
+from rocmbuild.settings import value_or
+from rocmbuild.workspace import DEFAULT_CACHE_SIZE
+
+# The Plan has settled which ROCm is used, and ninja must not join the job server of a `make` that runs us.
+_DROPPED = ("ROCM_PATH", "HIP_PATH", "HIP_DEVICE_LIB_PATH", "MAKEFLAGS", "CLICOLOR_FORCE", "DEPENDENCIES_OUTPUT")
+# These would let ccache answer from less than the whole input.
+_UNSAFE_FOR_CCACHE = (
+    "CCACHE_DEPEND",
+    "CCACHE_HARDLINK",
+    "CCACHE_IGNOREHEADERS",
+    "CCACHE_IGNOREOPTIONS",
+    "CCACHE_BASEDIR",
+)
+# clang spends its time on small allocations. Huge pages and a larger per-thread cache make those cheaper.
+_ALLOCATOR = "glibc.malloc.hugetlb=1:glibc.malloc.tcache_count=4096:glibc.malloc.top_pad=67108864"
+
+
+def find_ccache(plan: Plan) -> str | None:
+    return shutil.which("ccache", path=plan.environment.get("PATH")) if value_or(plan.settings.cache, True) else None
+
+
+def job_environment(plan: Plan, toolchain: str) -> dict[str, str]:
+    """`toolchain` stands for every tool and library that is not named in a command's own text or headers."""
+    environment = {name: value for name, value in plan.environment.items() if name not in _DROPPED + _UNSAFE_FOR_CCACHE}
+    environment.setdefault("GLIBC_TUNABLES", _ALLOCATOR)
+    environment |= {"LC_ALL": "C", PYTHON_VARIABLE: sys.executable, CACHE_VARIABLE: ""}  # messages are parsed
+    if ccache := find_ccache(plan):
+        environment |= {CACHE_VARIABLE: ccache, **_ccache_settings(plan, toolchain)}
+    return environment
+
+
+def _ccache_settings(plan: Plan, toolchain: str) -> dict[str, str]:
+    chosen = value_or(plan.settings.cache, True)
+    settings = {
+        "CCACHE_COMPILERCHECK": f"string:{toolchain}",
+        "CCACHE_NODEPEND": "1",
+        "CCACHE_NOHARDLINK": "1",
+        "CCACHE_NOHASHDIR": "1",
+        # Staged files are new by their time stamps, and the lock keeps them still while they are compiled.
+        "CCACHE_SLOPPINESS": "include_file_mtime,include_file_ctime",
+    }
+    # A cache that the user has set up for ccache itself keeps its place and its size.
+    if isinstance(chosen, Path) or "CCACHE_DIR" not in plan.environment:
+        settings["CCACHE_DIR"] = str(chosen if isinstance(chosen, Path) else user_cache() / "ccache")
+    if plan.settings.cache_size or ("CCACHE_DIR" in settings and "CCACHE_MAXSIZE" not in plan.environment):
+        settings["CCACHE_MAXSIZE"] = f"{max(1, value_or(plan.settings.cache_size, DEFAULT_CACHE_SIZE) // 1024)}Ki"
+    return settings

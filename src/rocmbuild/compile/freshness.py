@@ -1,0 +1,106 @@
+"""Catches the changes that ninja, which only asks whether an input is newer, would miss."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import os
+import shutil
+import struct
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from rocmbuild import flags
+from rocmbuild.compile.job import Job
+from rocmbuild.compile.layout import Layout
+from rocmbuild.files import digest, write_if_changed
+from rocmbuild.plan import Plan
+
+# Compilers read these on their own.
+_COMPILER_VARIABLES = (
+    *("CPATH", "C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH", "LIBRARY_PATH", "COMPILER_PATH", "GCC_EXEC_PREFIX"),
+    *("CCC_OVERRIDE_OPTIONS", "NVCC_APPEND_FLAGS", "NVCC_PREPEND_FLAGS", "NVCC_CCBIN"),
+)
+_SAMPLE = 1024**2
+
+
+def toolchain_identity(plan: Plan) -> str:
+    """A name for the compilers and device libraries. It goes by content, so machines that share a cache agree on it."""
+    machine = plan.machine
+    programs = [*flags.host_compiler(machine), *flags.host_compiler(machine, c=True)]
+    files = [Path(found) for word in programs if (found := shutil.which(word, path=plan.environment.get("PATH")))]
+    versions: list[object] = []
+    if plan.platform == "rocm" and (rocm := machine.rocm):
+        files += [rocm.clang, *sorted(rocm.clang.parent.glob("*.cfg")), *sorted(rocm.bitcode_dir.glob("*.bc"))]
+        files += sorted(rocm.llvm_bin.parent.glob("lib/libLLVM*.so*"))[:1]
+        files += sorted(rocm.llvm_bin.parent.glob("lib/libclang-cpp.so*"))[:1]
+        versions = [rocm.clang_version, rocm.hip_version]
+    if plan.platform == "cuda" and (cuda := machine.cuda):
+        files += [cuda.nvcc, *([cuda.host_compiler] if cuda.host_compiler else [])]
+        versions = [cuda.version]
+    return digest(*versions, *map(_sampled, files), *(plan.environment.get(name) for name in _COMPILER_VARIABLES))
+
+
+def _sampled(path: Path) -> str:
+    """The size and the first megabyte, which holds all of a device library, and the build ID of a program."""
+    try:
+        with path.open("rb") as file:
+            return f"{path.stat().st_size} {hashlib.sha256(file.read(_SAMPLE)).hexdigest()}"
+    except OSError:
+        return ""
+
+
+@contextmanager
+def guarded(layout: Layout, jobs: Sequence[Job], toolchain: str) -> Iterator[None]:
+    """Before ninja runs, drop what can no longer be trusted. After it, record what the next run should find."""
+    record_file, stamp = layout.folder / "fresh.json", layout.absolute(layout.toolchain_stamp)
+    sizes, headers = _read(record_file)
+    write_if_changed(stamp, toolchain)
+    stage = str(layout.workspace.stage)
+    for output, size in sizes.items():  # cut short by a full disk or a power cut
+        if _stamp(stage, output)[0] != size:
+            layout.absolute(output).unlink(missing_ok=True)
+    # Package managers and `mv` put changed headers in place with old time stamps.
+    recorded_at = _stamp(stage, str(record_file))[1]
+    if any((now := _stamp(stage, path)) != then and 0 < now[1] <= recorded_at for path, then in headers.items()):
+        stamp.touch()
+    try:
+        yield
+    finally:
+        outputs = {output: _stamp(stage, output)[0] for job in jobs for output in job.outputs}
+        inputs = {*_header_paths(layout.folder / ".ninja_deps"), *(path for job in jobs for path in job.inputs)}
+        outside = [path for path in inputs if path.startswith(("/", "../")) and not path.startswith(layout.prefix)]
+        with suppress(OSError):
+            write_if_changed(
+                record_file, json.dumps([outputs, {path: _stamp(stage, path) for path in sorted(outside)}])
+            )
+
+
+def _read(record_file: Path) -> tuple[dict[str, int], dict[str, list[int]]]:
+    try:
+        sizes, headers = json.loads(record_file.read_bytes())
+        return dict(sizes), dict(headers)
+    except (OSError, ValueError, TypeError):
+        return {}, {}
+
+
+def _stamp(folder: str, path: str) -> list[int]:
+    try:
+        status = os.stat(os.path.join(folder, path))  # noqa: PTH116, PTH118 (thousands of these, on every build)
+    except OSError:
+        return [-1, 0]
+    return [status.st_size, status.st_mtime_ns]
+
+
+def _header_paths(log: Path) -> Iterator[str]:
+    """Every path in ninja's log of dependencies. `ninja -t deps` would print each once for every file that uses it."""
+    with suppress(OSError), log.open("rb") as file:
+        if file.read(16) != b"# ninjadeps\n" + struct.pack("=i", 4):
+            return
+        while len(head := file.read(4)) == 4:
+            (size,) = struct.unpack("=I", head)
+            if size >> 31:  # a list of paths, by number
+                file.seek(size & 0x7FFFFFFF, os.SEEK_CUR)
+            else:  # a path, padding and a checksum
+                yield os.fsdecode(file.read(size)[:-4].rstrip(b"\0"))

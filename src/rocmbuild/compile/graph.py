@@ -1,0 +1,121 @@
+"""Turns a Plan into jobs: one compile path for every way in."""
+
+from __future__ import annotations
+
+import shlex
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from rocmbuild import flags
+from rocmbuild.compile.hip import HipFiles
+from rocmbuild.compile.job import Job, Stage
+from rocmbuild.compile.layout import Layout
+from rocmbuild.compile.unit import Compiled, Unit, compile_job, guess_cost
+from rocmbuild.machine import Cuda
+from rocmbuild.plan import Plan, PlannedExtension
+from rocmbuild.project.model import DEVICE_SUFFIXES, Extension
+from rocmbuild.translate import origins, translate
+from rocmbuild.wheel.guard import native_guard
+
+
+@dataclass(frozen=True)
+class Graph:
+    jobs: list[Job]
+    libraries: dict[str, Path]  # by extension name
+    origins: dict[Path, Path]  # the folders that jobs read sources from, each with the user's folder it stands for
+
+
+def make_graph(plan: Plan, layout: Layout) -> Graph:
+    """Translate what needs it, and list every job."""
+    graph = Graph([], {}, {})
+    for planned in plan.extensions:
+        builder = _Builder(plan, layout, planned)
+        graph.jobs.extend(builder.jobs())
+        graph.libraries[planned.extension.name] = layout.absolute(builder.library)
+        for mirror, original in origins(planned.extension, plan.workspace).items():
+            graph.origins[mirror] = plan.workspace.origins.get(original, original)
+    graph.origins.update(plan.workspace.origins)
+    return graph
+
+
+class _Builder:
+    """The jobs of one extension."""
+
+    def __init__(self, plan: Plan, layout: Layout, planned: PlannedExtension) -> None:
+        self.plan, self.layout, self.planned = plan, layout, planned
+        self.guard = native_guard(plan, planned)
+        extension = planned.extension
+        if plan.platform == "rocm":
+            extension = translate(extension, plan.workspace, plan.machine)
+        self.extension: Extension = replace(
+            extension,
+            defines=(*extension.defines, *self.guard.defines),
+            link_flags=(*extension.link_flags, *self.guard.link_flags),
+        )
+        self.library = f"{layout.prefix}/{extension.name}/{planned.wheel_path.name}"
+        self.compiled = Compiled()
+
+    def jobs(self) -> list[Job]:
+        machine = self.plan.machine
+        device, cxx, c = list[Unit](), list[Unit](), list[Unit]()
+        for original, source in zip(self.planned.extension.sources, self.extension.sources, strict=True):
+            kind = device if source.suffix in DEVICE_SUFFIXES else c if source.suffix == ".c" else cxx
+            name = self.layout.relative(original)
+            kind.append(Unit(self.layout.source(source), name, self._stem(name), guess_cost(source)))
+        if device and self.plan.platform == "rocm" and machine.rocm:
+            HipFiles(self.plan, machine.rocm, self.layout, self.planned, self.extension).compile(device, self.compiled)
+        elif device and machine.cuda:
+            self._compile_cuda(device, machine.cuda)
+        self._compile_host(cxx, c=False)
+        self._compile_host(c, c=True)
+        self._compile_guard()
+        return [*self.compiled.jobs, self._link()]
+
+    def _stem(self, name: str) -> str:
+        return self.layout.stem(self.extension.name, name)
+
+    def _compile_host(self, units: list[Unit], *, c: bool) -> None:
+        if not units:
+            return
+        prelude = Path(self.layout.borrow(flags.PRELUDE))
+        arguments = flags.host_arguments(self.plan, self.extension, self.planned.shared_warp_size, c=c, prelude=prelude)
+        compiler = self.layout.command(flags.host_compiler(self.plan.machine, c=c), arguments)
+        if any(flag.startswith("-g") for flag in arguments):  # debug information would name the build folder
+            compiler += ' -fdebug-prefix-map="$PWD"=.'
+        for unit in units:
+            self.compiled.add(compile_job(self.layout, Stage.HOST, unit, compiler, f"{unit.stem}.o"), linked=True)
+
+    def _compile_cuda(self, units: list[Unit], cuda: Cuda) -> None:
+        targets = self.planned.targets
+        compiler = self.layout.command(flags.nvcc(cuda), flags.nvcc_arguments(self.plan, self.extension, targets))
+        names, passes = ", ".join(target.id for target in targets), 1 + 3 * len(targets)
+        for unit in units:
+            job = compile_job(self.layout, Stage.WHOLE, unit, compiler, f"{unit.stem}.o", target=names, passes=passes)
+            self.compiled.add(job, linked=True)
+        if flags.is_relocatable(self.extension):
+            output, objects = f"{self._stem('device-link')}.o", tuple(self.compiled.objects)
+            options = ["-dlink", "-Xcompiler=-fPIC", f"-L{cuda.library_dir}", *flags.gencode_arguments(targets)]
+            command = self.layout.command(flags.nvcc(cuda), [*options, *objects, "-o", output])
+            self.compiled.add(Job(Stage.LINK, self.extension.name, command, (output,), objects, names), linked=True)
+
+    def _compile_guard(self) -> None:
+        if self.guard.source:
+            source = self.layout.write(f"{self.extension.name}/guard.c", self.guard.source)
+            compiler = shlex.join([*flags.host_compiler(self.plan.machine, c=True), "-O2", "-fPIC"])
+            unit = Unit(source, "the import guard", self._stem("guard.c/"), 0.05)
+            self.compiled.add(compile_job(self.layout, Stage.HOST, unit, compiler, f"{source}.o"), linked=True)
+
+    def _link(self) -> Job:
+        arguments = [*self.compiled.objects, *flags.link_arguments(self.plan, self.extension), "-o", self.library]
+        command = self.layout.command(flags.link_command(self.plan, self.extension, self.planned.targets), arguments)
+        inputs = (*self.compiled.objects, *self._linked_files(), self.layout.toolchain_stamp)
+        return Job(Stage.LINK, self.extension.name, command, (self.library,), inputs, cost=0.5)
+
+    def _linked_files(self) -> list[str]:
+        """The project's own objects, archives and linker scripts, so that a change in one links again."""
+        extension = self.extension
+        words = [word.rpartition("=")[2] for flag in extension.link_flags for word in flag.split(",")]
+        folders = [*map(str, extension.library_dirs), *(word[2:] for word in words if word.startswith("-L"))]
+        names = [*extension.libraries, *(word[2:] for word in words if word.startswith("-l"))]
+        words += [f"{folder}/lib{name}{suffix}" for folder in folders for name in names for suffix in (".a", ".so")]
+        return [self.layout.relative(word) for word in words if word and self.layout.absolute(word).is_file()]

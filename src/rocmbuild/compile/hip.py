@@ -1,0 +1,170 @@
+"""The jobs that take a HIP file to an object.
+
+clang's driver runs a device pass for each target, bundles their code, and then runs the host pass, all in a row.
+The staged route runs the same passes as separate jobs, and cuts each device pass into parts:
+
+    source ─► bitcode ─► parts ─► objects ─► code object ─┐ (for each target)
+                                                          bundle ─┐
+    source ─► host object ────────────────────────────────────────┴─► library
+
+The ordinary route leaves it all to the driver.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import platform
+import shlex
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from rocmbuild import flags
+from rocmbuild.compile import split
+from rocmbuild.compile.job import CACHED, PYTHON, Job, Stage
+from rocmbuild.compile.layout import Layout
+from rocmbuild.compile.unit import Compiled, Unit, compile_job
+from rocmbuild.files import digest
+from rocmbuild.machine import Rocm
+from rocmbuild.plan import Plan, PlannedExtension
+from rocmbuild.project.model import Extension
+from rocmbuild.targets import Target
+
+
+@dataclass(frozen=True)
+class HipFiles:
+    """Makes the jobs for the HIP files of one extension."""
+
+    plan: Plan
+    rocm: Rocm
+    layout: Layout
+    planned: PlannedExtension
+    extension: Extension  # translated
+
+    def compile(self, units: Sequence[Unit], into: Compiled) -> None:
+        if split.obstacle(self.plan, self.rocm, self.extension):
+            for unit in units:
+                self._ordinary(unit, into)
+            return
+        parts = split.most_parts(self.rocm, len(units))
+        bundles = {self._bundle_symbol(unit): self._staged(unit, parts, into) for unit in units}
+        into.add(self._embed(bundles), linked=True)
+
+    @cached_property
+    def _compiler(self) -> str:
+        arguments = flags.hip_arguments(self.plan, self.extension, Path(self.layout.borrow(flags.PRELUDE)))
+        # Each pass ignores the options that are meant for the other.
+        quiet = ["-Wno-unused-command-line-argument", "-fdebug-compilation-dir=."]
+        return self.layout.command(flags.clang(self.rocm), [*arguments, *quiet])
+
+    def _unit_id(self, unit: Unit) -> str:
+        """clang puts this in symbol names. Its own choice is a hash of the whole command line."""
+        return digest(self.plan.project.name, self.extension.name, unit.name)
+
+    def _bundle_symbol(self, unit: Unit) -> str:
+        """The name under which a host pass with no device code to embed expects the linker to supply it."""
+        md5 = hashlib.md5(self._unit_id(unit).encode(), usedforsecurity=False).digest()
+        return f"__hip_fatbin_{int.from_bytes(md5[:8], 'little'):x}"
+
+    def _device_pass(self, unit: Unit, target: Target) -> list[str]:
+        only = ["--cuda-device-only", "--no-gpu-bundle-output", f"-cuid={self._unit_id(unit)}"]
+        return [*only, *flags.offload_arguments([target])]
+
+    def _ordinary(self, unit: Unit, into: Compiled) -> None:
+        # The driver lists the host pass's headers alone, so each device pass is preprocessed for its own.
+        scans = [into.add(self._scan(unit, target)) for target in self.planned.targets]
+        extra = [f"-cuid={self._unit_id(unit)}", *flags.offload_arguments(self.planned.targets)]
+        targets = ", ".join(target.id for target in self.planned.targets)
+        job = compile_job(
+            self.layout, Stage.WHOLE, unit, self._compiler, f"{unit.stem}.o",
+            extra=extra, target=targets, after=scans, passes=1 + 4 * len(scans),
+        )  # fmt: skip
+        into.add(job, linked=True)
+
+    def _scan(self, unit: Unit, target: Target) -> Job:
+        stamp = f"{_stem_for(unit, target)}.scanned"
+        own = [*self._device_pass(unit, target), *_list_headers(stamp), "-w", "-E", unit.source, "-o", "/dev/null"]
+        command = f"{self._compiler} {shlex.join(own)} && touch {stamp}"
+        inputs = (unit.source, self.layout.toolchain_stamp)
+        return Job(Stage.SCAN, unit.name, command, (stamp,), inputs, target.id, 0.5, f"{stamp}.d")
+
+    def _staged(self, unit: Unit, parts: int, into: Compiled) -> str:
+        host = ["--cuda-host-only", f"-cuid={self._unit_id(unit)}"]
+        host += flags.warp_size_defines(self.planned.shared_warp_size)
+        code_objects = {
+            target.id: self._in_parts(unit, target, parts, into) if parts > 1 else self._whole(unit, target, into)
+            for target in self.planned.targets
+        }
+        into.add(compile_job(self.layout, Stage.HOST, unit, self._compiler, f"{unit.stem}.o", extra=host), linked=True)
+        bundle = f"{unit.stem}.hipfb"
+        entries = [
+            f"host-{platform.machine()}-unknown-linux-gnu",
+            *(f"hipv4-amdgcn-amd-amdhsa--{t}" for t in code_objects),
+        ]
+        command = [
+            *(str(self.rocm.llvm_bin / "clang-offload-bundler"), "-type=o", "-bundle-align=4096"),
+            f"-targets={','.join(entries)}",
+            *(f"-input={path}" for path in ("/dev/null", *code_objects.values())),
+            f"-output={bundle}",
+        ]
+        return into.add(Job(Stage.LINK, unit.name, shlex.join(command), (bundle,), tuple(code_objects.values())))
+
+    def _device_job(self, stage: Stage, unit: Unit, target: Target, output: str, *options: str) -> Job:
+        extra = [*self._device_pass(unit, target), *options, *_list_headers(output)]
+        passes = 4 if stage is Stage.DEVICE else 1
+        return compile_job(
+            self.layout, stage, unit, self._compiler, output, extra=extra, target=target.id, passes=passes
+        )
+
+    def _whole(self, unit: Unit, target: Target, into: Compiled) -> str:
+        return into.add(self._device_job(Stage.DEVICE, unit, target, f"{_stem_for(unit, target)}.hsaco"))
+
+    def _in_parts(self, unit: Unit, target: Target, parts: int, into: Compiled) -> str:
+        stem = _stem_for(unit, target)
+        unoptimised = ("-emit-llvm", "-Xclang", "-disable-llvm-passes")
+        bitcode = into.add(self._device_job(Stage.FRONT_END, unit, target, f"{stem}.bc", *unoptimised))
+        pieces = tuple(f"{stem}/{index}.bc" for index in range(parts))
+        command = f"{PYTHON} {shlex.join([self._partitioner, str(self.rocm.llvm_bin), bitcode, *pieces])}"
+        into.add(Job(Stage.PARTITION, unit.name, command, pieces, (bitcode, self._partitioner), target.id, 0.3))
+        objects = tuple(into.add(job) for job in self._part_jobs(unit, target, pieces))
+        linker = [str(self.rocm.llvm_bin / "ld.lld"), "-m", "elf64_amdgpu", "--no-undefined", "-shared"]
+        command = shlex.join([*linker, *objects, "-o", f"{stem}.hsaco"])
+        return into.add(Job(Stage.LINK, unit.name, command, (f"{stem}.hsaco",), objects, target.id))
+
+    @cached_property
+    def _partitioner(self) -> str:
+        return self.layout.borrow(Path(__file__).with_name("partition.py"))
+
+    def _part_jobs(self, unit: Unit, target: Target, pieces: Sequence[str]) -> Iterator[Job]:
+        """The graph is fixed before the sizes are known, so a part that is not needed is an empty file."""
+        compiler = self.layout.command([str(self.rocm.clang)], split.code_generation_arguments(self.extension, target))
+        own = [*self._device_pass(unit, target), "-w", "-c", unit.source, "-o", f"{_stem_for(unit, target)}.whole"]
+        locator = f"{self._compiler} {shlex.join(own)}"
+        for piece in pieces:
+            output = f"{piece.removesuffix('.bc')}.o"
+            command = f"if [ -s {piece} ]; then {CACHED} {compiler} -c {piece} -o {output}; else : > {output}; fi"
+            inputs = (piece, self.layout.toolchain_stamp)
+            cost = 4 * unit.cost / len(pieces)
+            yield Job(Stage.PART, unit.name, command, (output,), inputs, target.id, cost, locator=locator)
+
+    def _embed(self, bundles: dict[str, str]) -> Job:
+        """An object that holds each file's bundle, in the section and at the alignment that the runtime reads."""
+        lines = ['.section .hip_fatbin,"a",%progbits']
+        for symbol, path in bundles.items():
+            lines += [".p2align 12", f".globl {symbol}", f".hidden {symbol}", f"{symbol}:", f'.incbin "{path}"']
+        lines.append('.section .note.GNU-stack,"",%progbits\n')
+        source = self.layout.write(f"{self.extension.name}/bundles.s", "\n".join(lines))
+        output = f"{source}.o"
+        command = shlex.join([str(self.rocm.clang), "-c", source, "-o", output])
+        return Job(Stage.LINK, self.extension.name, command, (output,), (source, *bundles.values()))
+
+
+def _stem_for(unit: Unit, target: Target) -> str:
+    return f"{unit.stem}.{target.id.replace(':', '_')}"
+
+
+def _list_headers(output: str) -> list[str]:
+    """The driver drops -MD from a device pass, so ask the compiler proper. -MD stays, for ccache to keep the file."""
+    options = ("-dependency-file", f"{output}.d", "-MT", output, "-sys-header-deps")
+    return [word for option in options for word in ("-Xclang", option)]

@@ -1,0 +1,59 @@
+"""When a HIP file may be compiled in stages and parts, and with which options a part is compiled."""
+
+from __future__ import annotations
+
+from rocmbuild import flags
+from rocmbuild.machine import Rocm
+from rocmbuild.plan import Plan
+from rocmbuild.project.model import Extension
+from rocmbuild.settings import value_or
+from rocmbuild.targets import Target
+
+# Before 19, host passes share one name for their device code. From 23, the driver has other steps.
+_KNOWN_CLANGS = range(19, 23)
+
+# These change the driver's own steps, or the form of what it makes.
+_DRIVER_OPTIONS = (
+    *("--offload-", "-foffload-", "-flto", "-fsanitize", "-fprofile", "-fcoverage", "-fembed", "-fpass-plugin"),
+    *("-Xoffload-", "-Xarch_gfx", "-save-temps", "--save-temps", "-cuid", "-fuse-cuid", "-Rpass", "-gsplit-dwarf", "@"),
+)
+_WITH_A_VALUE_FOR_CODE_GENERATION = ("-mllvm", "-Xclang")
+_WITH_A_VALUE_FOR_THE_FRONT_END = ("-Xarch_host", "-include", "-imacros", "-isystem", "-iquote", "-I", "-D", "-U")
+
+
+def obstacle(plan: Plan, rocm: Rocm, extension: Extension) -> str | None:
+    """Why this extension's files are left to clang's driver, if they are."""
+    if value_or(plan.settings.split, "auto") == "off":
+        return "`split` is off"
+    if flags.is_relocatable(extension):
+        return "its device code is relocatable"
+    if rocm.clang_version[0] not in _KNOWN_CLANGS:
+        return f"splitting is not known to be right with clang {rocm.clang_version[0]}"
+    for tool in ("clang-offload-bundler", "ld.lld"):
+        if not (rocm.llvm_bin / tool).exists():
+            return f"{rocm.llvm_bin} has no {tool}"
+    return next((f"it uses {flag}" for flag in extension.device_flags if flag.startswith(_DRIVER_OPTIONS)), None)
+
+
+def most_parts(rocm: Rocm, files: int) -> int:
+    """The most parts for each file. With many files there are jobs enough already, and parts would only cost."""
+    if not all((rocm.llvm_bin / tool).exists() for tool in ("llvm-dis", "llvm-link")):
+        return 1
+    return 24 if files <= 32 else 4 if files <= 128 else 1
+
+
+def code_generation_arguments(extension: Extension, target: Target) -> list[str]:
+    """Have clang optimise and compile device bitcode as the rest of a device pass would."""
+    arguments = ["-x", "ir", "--target=amdgcn-amd-amdhsa", f"-mcpu={target.id}", "-nogpulib", "-fPIC", "-O3"]
+    arguments += ["-mllvm", "-amdgpu-internalize-symbols", "-Wno-unused-command-line-argument"]
+    given = iter(extension.device_flags)
+    for flag in given:
+        if flag == "-Xarch_device":
+            flag = next(given, "")
+        if flag in _WITH_A_VALUE_FOR_CODE_GENERATION:
+            arguments += [flag, next(given, "")]
+        elif flag in _WITH_A_VALUE_FOR_THE_FRONT_END:
+            next(given, "")
+        elif flag.startswith(("-O", "-f", "-g", "-m", "-W", "-w")) and not flag.startswith(("-march", "-mcpu", "-Wp,")):
+            arguments.append(flag)
+    return arguments
