@@ -73,7 +73,8 @@ class Torch:
     cuda_version: Version | None
     cxx11_abi: bool
     rocm_release: Version | None = None
-    pybind11_defines: tuple[str, ...] = ()  # NAME=VALUE; up to torch 2.8, extensions must repeat its pybind11 ABI tag
+    pybind11_abi: str = ""  # such as "_cxxabi1011"; up to torch 2.8, extensions must repeat it
+    hip_runtime: Path | None = None  # the libamdhip64 that it carries, if it does
 
 
 @dataclass(frozen=True)

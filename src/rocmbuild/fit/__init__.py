@@ -41,7 +41,8 @@ def fit(extensions: Sequence[Extension], settings: Settings, machine: Machine, f
     """Check the extensions against the machine. Problems go to `findings`, and the result is then incomplete."""
     kept = list(extensions)
     on_gpu = [each for each in kept if _uses_gpu(each)]
-    if kept and not (machine.cxx or machine.rocm):
+    # ROCm's clang can stand in for a host compiler that is missing, but not for one that the user named.
+    if not machine.rocm or any(machine.environment.get(name) for name in ("CXX", "CC")):
         kept = _require(kept, lambda _: True, findings, lambda found: pass_on("cxx", machine, found))
     if not on_gpu:
         kept = _require(kept, lambda each: each.torch, findings, lambda found: check_torch(None, machine, found))

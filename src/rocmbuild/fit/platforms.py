@@ -32,10 +32,10 @@ def choose_platform(
         return platform
     if settings.targets and named:
         return Given("rocm" if "rocm" in named else "cuda", f"{settings.targets.origin} is {settings.targets.value!r}")
-    return next(_clues(machine, needs_torch))
+    return next(_clues(settings, machine, needs_torch))
 
 
-def _clues(machine: Machine, needs_torch: bool) -> Iterator[Given[Platform]]:
+def _clues(settings: Settings, machine: Machine, needs_torch: bool) -> Iterator[Given[Platform]]:
     """What speaks for a platform, the weightiest first."""
     flavour = machine.torch.flavour if machine.torch else None
     toolchains = {"rocm": machine.rocm, "cuda": machine.cuda}
@@ -54,6 +54,8 @@ def _clues(machine: Machine, needs_torch: bool) -> Iterator[Given[Platform]]:
     cuda_list = machine.environment.get(CUDA_LIST, "").strip()
     if gpus:
         yield Given(gpus[0].target.platform, f"this machine has a {gpus[0].hardware} GPU")
+    if settings.rocm_path:
+        yield Given("rocm", f"{settings.rocm_path.origin} is set")
     if needs_torch and flavour == "cuda" and (machine.cuda or cuda_list or not machine.rocm):
         yield Given("cuda", "your torch is a CUDA build")
     if cuda_list and machine.cuda:

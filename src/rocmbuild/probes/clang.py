@@ -42,13 +42,13 @@ def _paths(banner: str, label: str) -> list[Path]:
 
 def _better_gcc(chosen: Path, candidates: list[Path]) -> Path | None:
     """clang takes the newest GCC folder, which is often left by gfortran or libgcc alone and has no C++."""
-    if _has_cxx(chosen):
+    if has_cxx(chosen):
         return None
-    complete = [folder for folder in candidates if folder.parent.name == chosen.parent.name and _has_cxx(folder)]
+    complete = [folder for folder in candidates if folder.parent.name == chosen.parent.name and has_cxx(folder)]
     return max(complete, key=lambda folder: version_in(f"{folder.name}.0") or (), default=None)
 
 
-def _has_cxx(gcc: Path) -> bool:
+def has_cxx(gcc: Path) -> bool:
     """`gcc` is PREFIX/lib/gcc/TRIPLE/VERSION."""
     prefix, triple, version = gcc.parent.parent.parent.parent, gcc.parent.name, gcc.name
     return bool(

@@ -28,9 +28,9 @@ def find_distribution(system: System) -> str:
     return next((family for family in families if family in _table()["commands"]), "")
 
 
-def is_rocm_library(folder: str) -> bool:
-    """Whether headers in a folder of this name, such as `thrust`, come from a ROCm package."""
-    return folder in _table()["libraries"]
+def rocm_libraries() -> dict[str, dict[str, Any]]:
+    """The `[libraries]` of packages.toml, by the folder of their headers."""
+    return dict(_table()["libraries"])
 
 
 def rocm_fix(parts: Iterable[str], kind: InstallKind, distribution: str, llvm: int | None = None) -> str:
@@ -50,7 +50,7 @@ def rocm_fix(parts: Iterable[str], kind: InstallKind, distribution: str, llvm: i
 def _rocm_package(part: str, naming: str, llvm: int | None) -> str:
     table = _table()
     if part in table["libraries"]:
-        return str(table["library_patterns"].get(naming, "{}").format(table["libraries"][part]))
+        return str(table["library_patterns"].get(naming, "{}").format(table["libraries"][part].get("package", part)))
     name: str = table["rocm"][part].get(naming, table["rocm"][part]["amd"])
     return name.format(n=llvm) if llvm and llvm >= 17 else name.replace("-{n}", "")
 

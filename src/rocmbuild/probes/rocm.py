@@ -17,7 +17,7 @@ from rocmbuild.probes.system import System, exists, matches
 from rocmbuild.settings import Given
 
 OLDEST_HIP = (5, 7)
-_PREFIXES = ("opt/rocm/core", "opt/rocm", "opt/rocm/core-*", "opt/rocm*", "usr/local/rocm*", "usr/local", "usr")
+_PREFIXES = ("opt/rocm", "opt/rocm/core-*", "opt/rocm*", "usr/local/rocm*", "usr/local", "usr")
 
 
 @dataclass(frozen=True)
@@ -109,7 +109,9 @@ def _candidates(given: Given[Path] | None, python: Python, system: System) -> li
         identity = (root / "include/hip").resolve() if holds_rocm(root) else None
         if identity and identity not in seen:
             seen.add(identity)
-            layout = survey(root, system)
+            # From ROCm 7.9, /opt/rocm holds links into one of its `core-X.Y` folders, but not to all of it.
+            inner = identity.parent.parent
+            layout = survey(inner if inner.parent == root.resolve() else root, system)
             candidates.append(_Candidate(layout, origin, tuple(_problems(layout, distribution))))
     return candidates
 
@@ -208,10 +210,10 @@ def _report(best: _Candidate, others: list[_Candidate], findings: Findings) -> N
         return
     findings.note(f"ROCm: {_named(best)}, found through {best.origin}")
     for other in others:
-        if other.layout.kind == "distribution" and other.layout.include_dir:
+        if "distribution" in (best.layout.kind, other.layout.kind) and other.layout.include_dir:
             findings.warn(
                 f"there are other HIP headers in {_named(other)}; this build takes everything from {_named(best)}",
-                "remove the distribution's HIP packages if you do not use them; ROCM_PATH chooses the install",
+                "remove the one that you do not use, or choose with ROCM_PATH",
             )
         else:
             findings.note(f"not using the ROCm in {_named(other)}; ROCM_PATH chooses the install")

@@ -22,6 +22,7 @@ _BITCODE_BY_ROOT = (
     "lib/rocm/amdgcn/bitcode",
     "lib/bitcode",
 )
+_QUOTED_PATH = r"""(?:'(/[^']+)'|"(/[^"]+)"|(/[^\s\0}]+))"""
 
 
 @dataclass(frozen=True)
@@ -110,7 +111,8 @@ def _bitcode_under(folder: Path, patterns: tuple[str, ...]) -> Path | None:
 
 def _named_folders(variables: tuple[str, ...], hipcc: str, system: System) -> list[Path]:
     """Nix and Spack keep each part in a prefix of its own, named by a wrapper around hipcc or by the environment."""
-    in_wrapper = re.findall(rf"\b(?:{'|'.join(variables)})[=' \"]+(/[^\s'\"}}\0]+)", hipcc)
+    assignments = re.findall(rf"\b(?:{'|'.join(variables)})(?:=|-(?=['/])){_QUOTED_PATH}", hipcc)
+    in_wrapper = map("".join, assignments)
     return [Path(folder) for folder in (*in_wrapper, *map(system.variable, variables)) if folder]
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from rocmbuild.errors import Findings
 from rocmbuild.machine import Torch, Version
-from rocmbuild.probes.system import read, version_in
+from rocmbuild.probes.system import first, matches, read, version_in
 
 
 def read_torch(root: Path, findings: Findings) -> Torch | None:
@@ -30,7 +30,8 @@ def read_torch(root: Path, findings: Findings) -> Torch | None:
         cuda_version=version_in(values.get("cuda")),
         cxx11_abi=_cxx11_abi(root, release),
         rocm_release=version_in(values.get("rocm") or (label[1] if label else None)),
-        pybind11_defines=_pybind11_defines(root) if release < (2, 9) else (),
+        pybind11_abi=_pybind11_abi(root) if release < (2, 9) else "",
+        hip_runtime=first(matches(root, "lib/libamdhip64.so", "lib/libamdhip64.so.[0-9]")),
     )
 
 
@@ -43,12 +44,9 @@ def _cxx11_abi(root: Path, release: Version) -> bool:
     return not _search(root / "lib/libc10.so", rb"_ZN3c105ErrorC[12]ENS_14SourceLocationESs")
 
 
-def _pybind11_defines(root: Path) -> tuple[str, ...]:
-    """pybind11 shares types only between modules with the same tag, and clang's own would differ from torch's."""
-    tag = rb"__pybind11_internals_v[0-9]+(_[a-z]+)(_libstdcpp|_libcpp)(_cxxabi[0-9]+)__"
-    parts = _search(root / "lib/libtorch_python.so", tag)[1:]
-    names = ("COMPILER_TYPE", "STDLIB", "BUILD_ABI")
-    return tuple(f'PYBIND11_{name}="{part.decode()}"' for name, part in zip(names, parts, strict=False))
+def _pybind11_abi(root: Path) -> str:
+    found = _search(root / "lib/libtorch_python.so", rb"__pybind11_internals_v[0-9]+\w*?(_cxxabi[0-9]+)__")
+    return found[1].decode() if found else ""
 
 
 def _search(library: Path, pattern: bytes) -> tuple[bytes, ...]:

@@ -28,6 +28,7 @@ _DECORATIONS = re.compile(
     r"\((?:tm|r)\)|[\u2122\u00ae\ufeff]|--(?:offload-arch|amdgpu-target)=|amdgcn-amd-amdhsa--", re.I
 )
 _BRANDING = re.compile(r"amd|radeon|instinct|rx|pro|ai|graphics|gpu|series|oam|vf|nvidia|geforce|tesla|[0-9]+gb?")
+_SUFFIX = re.compile(r"x[a-z]{1,3}|gre|ti|super", re.I)
 _LONGEST_NAME = 8  # words
 
 
@@ -97,6 +98,8 @@ def _names(words: list[str]) -> Iterator[str]:
     while words:
         lengths = range(min(len(words), _LONGEST_NAME), 1, -1)
         length = next((n for n in lengths if _is_one_name(words[:n])), None) or _unknown_length(words)
+        if 1 < length < len(words) and _SUFFIX.fullmatch(words[length]):  # one that this product does not come with
+            length += 1
         yield " ".join(words[:length])
         words = words[length:]
 
@@ -164,14 +167,14 @@ def _features(processor: str, written: list[str], text: str, origin: str) -> dic
 
 def _unknown(text: str, origin: str) -> Problem:
     name = text.lower().partition(":")[0]
-    product = difflib.get_close_matches(_product_key(name), _PRODUCT_KEYS, n=1, cutoff=0.7)
+    product = difflib.get_close_matches(_product_key(name), _PRODUCT_KEYS, n=3, cutoff=0.75)
     if re.fullmatch(r"gfx[0-9a-f]+[x*]+(-\w+)?", name):
         labels = dict.fromkeys(f"{each[:-1]}X" for each, facts in PROCESSORS.items() if not facts.rare)
         return Problem(f"{origin} has {text!r}, which is not a family of GPUs", f"use one of {', '.join(labels)}")
     if processor := _nearest_processor(name):
         fix = f"did you mean {described(processor)}?"
     elif product:
-        fix = "did you mean {} ({})?".format(*_PRODUCT_KEYS[product[0]])
+        fix = f"did you mean {' or '.join('{} ({})'.format(*_PRODUCT_KEYS[key]) for key in product)}?"
     else:
         fix = f"write targets such as {EXAMPLES}; `rocmbuild doctor` lists the GPUs of a machine"
     return Problem(f"{origin} has {text!r}, which is not a GPU target", fix)

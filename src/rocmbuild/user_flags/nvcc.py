@@ -30,7 +30,9 @@ _NVCC_WARNINGS = re.compile(
 
 def add_device_flags(flags: list[str], where: str, result: Sorted) -> None:
     for option in result.options(flags, where):
-        if option.name in _TRANSLATIONS:
+        if option.name in ("-rdc", "-dc", "--device-c"):
+            result.device.append(f"-rdc={option.value or 'true'}")
+        elif option.name in _TRANSLATIONS:
             result.translate(option, _TRANSLATIONS[option.name])
         elif option.name == "-Xarch_host":
             _for_host(option, option.value or "", result)
