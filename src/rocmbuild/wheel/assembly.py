@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 from packaging.tags import Tag
 
 from rocmbuild.binary import Library, Malformed, map_file, read_library
-from rocmbuild.errors import Findings, refusal
+from rocmbuild.errors import Findings, refusal, say
 from rocmbuild.machine import Machine, Version
 from rocmbuild.settings import Settings, value_or
 from rocmbuild.targets import Target
@@ -152,7 +152,10 @@ def _tags(plan: Plan, own: Files, libraries: Mapping[str, Library]) -> frozenset
     interpreter, abi = tags.python_tags(libraries, oldest)
     if (asked := tags.abi3_version(plan.settings)) or abi == "abi3":
         tags.check_abi3(libraries, oldest, plan.machine, findings)
-    if findings.problems and not asked:  # the project's own claim does not hold, but its wheel works with this Python
+    if asked and abi != "none":
+        interpreter, abi = f"cp3{asked[1]}", "abi3"
+    elif findings.problems:  # the project's own claim does not hold, but its wheel works with this Python
+        say(f"{findings.problems[0].what}\n  so the wheel is tagged for this version of Python alone")
         findings, (interpreter, abi) = Findings(), tags.running_python()
     manylinux = value_or(plan.settings.manylinux, False)
     platform = tags.manylinux_platform(libraries, findings) if manylinux else tags.local_platform()

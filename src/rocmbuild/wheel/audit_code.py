@@ -50,17 +50,17 @@ def _check_wave_size(path: str, units: Sequence[Unit], target: BuiltTarget, find
 
 def check_evenness(path: str, library: Library, findings: Findings) -> None:
     """Warn of a kernel that the host can launch and some target lacks. The host may know better than to launch it."""
-    names: dict[str, set[str]] = {}
-    for code in (code for unit in library.units for code in unit if not code.opaque):
-        names.setdefault(code.target, set()).update(kernel.name for kernel in code.kernels)
-    everywhere = set.intersection(*names.values()) if names else set()
-    uneven = {name for found in names.values() for name in found - everywhere}
-    if not (uneven and (section := library.elf.section(".rodata"))):
+    lacking: dict[str, set[str]] = {}
+    for unit in library.units:
+        names = {code.target: {kernel.name for kernel in code.kernels} for code in unit if not code.opaque}
+        for target, found in names.items():
+            lacking.setdefault(target, set()).update(set().union(*names.values()) - found)
+    if not (any(lacking.values()) and (section := library.elf.section(".rodata"))):
         return
     # The host registers each kernel by its name, which is then among its strings.
-    registered = uneven.intersection(str(library.elf.section_data(section), "latin-1").split("\0"))
-    for target, found in names.items():
-        if absent := registered - found:
+    registered = set(str(library.elf.section_data(section), "latin-1").split("\0"))
+    for target, names_lacking in lacking.items():
+        if absent := names_lacking & registered:
             findings.warn(
                 f"{path} lacks {len(absent)} of its kernels for {target}, such as {min(absent)}",
                 "put #if tests of the target inside a kernel's body, not around the kernel or its launch",

@@ -106,8 +106,12 @@ def listed(symbols: Sequence[str]) -> str:
 
 def _installs(machine: Machine) -> list[Path]:
     """Folders that outlast a build, even where they lie inside the project or under /tmp."""
-    folders = [site.parent.parent for site in machine.python.site_packages if site.name.endswith("-packages")]
-    folders += [*machine.python.site_packages, Path(sys.base_prefix) / "lib"]
+    sites = [site for site in machine.python.site_packages if site.name.endswith("-packages")]  # not editable projects
+    folders = [
+        *sites,
+        *(site.parents[1] for site in sites if site.match("lib*/python*/*")),
+        Path(sys.base_prefix, "lib"),
+    ]
     return folders + [part.root for part in (machine.torch, machine.rocm, machine.cuda) if part]
 
 

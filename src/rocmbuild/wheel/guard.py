@@ -156,7 +156,7 @@ def facts(record: Record, extension: BuiltExtension) -> dict[str, Any]:
         "version": record.version,
         "module": extension.name,
         "own_backend": record.backend == "rocmbuild.backend",
-        "flavour": extension.platform,
+        "flavour": extension.platform if extension.platform in ("rocm", "cuda") else None,
         "hip": record.hip_version if rocm else None,
         "cuda": record.cuda_version if extension.platform == "cuda" else None,
         "torch": torch and torch.version,

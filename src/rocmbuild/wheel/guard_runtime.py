@@ -28,12 +28,12 @@ _FLAVOURS = {"rocm": "a ROCm build", "cuda": "a CUDA build", "cpu": "a CPU build
 
 def check(built: Facts) -> None:
     """Raise ImportError unless the extension can work here, and see that it binds to torch's HIP runtime."""
-    if _switched_off():
-        return
     emulated = os.environ.get("ROCMBUILD_EMULATE")
     if built["torch"]:
         _import_torch(built)
-    elif built["hip"] and not emulated and "torch" not in sys.modules:
+    if _switched_off():
+        return
+    if built["hip"] and not emulated and "torch" not in sys.modules:
         _load_runtime_of_torch(built["hip"])
     torch, gpus = _loaded_torch(), visible_gpus() if built["processors"] else []
     if emulated:
@@ -93,7 +93,8 @@ def _import_torch(built: Facts) -> None:
     except ModuleNotFoundError as error:
         if error.name != "torch":
             raise
-        raise _refusal(built, ["it needs torch, which is not installed"]) from None
+        if not _switched_off():
+            raise _refusal(built, ["it needs torch, which is not installed"]) from None
 
 
 def _loaded_torch() -> Facts | None:
