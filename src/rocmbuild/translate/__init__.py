@@ -39,14 +39,14 @@ class _Result:
 def origins(extension: Extension, workspace: Workspace) -> dict[Path, Path]:
     """Each folder of translated files, with the folder that it mirrors. The first that matches a path is its own."""
     folder = _folder(extension, workspace)
-    return {folder / _OUTSIDE: Path("/"), folder: workspace.stage}
+    return {folder / _OUTSIDE: Path("/"), folder: _top(workspace)}
 
 
 def translate(extension: Extension, workspace: Workspace, machine: Machine) -> Extension:
     """The extension as HIP's compiler takes it. Only files that changed since the last call are translated again."""
     if machine.rocm is None or not any(source.suffix != ".hip" or extension.cuda_api for source in extension.sources):
         return extension
-    mirror = _Mirror(workspace.stage, _folder(extension, workspace))
+    mirror = _Mirror(_top(workspace), workspace.stage, _folder(extension, workspace))
     files = reach(extension, workspace.stage, _system_folders(machine))
     dictionary = Dictionary(machine.rocm, machine.torch if extension.torch else None)
     results, texts = _translate_files([file for file in files if file.translated], dictionary, mirror)
@@ -66,6 +66,11 @@ def _folder(extension: Extension, workspace: Workspace) -> Path:
     return workspace.dir / "translated" / extension.name
 
 
+def _top(workspace: Workspace) -> Path:
+    """The staged copy, with the neighbours that a project inside a larger repository reaches by `../`."""
+    return workspace.dir / workspace.stage.relative_to(workspace.dir).parts[0]
+
+
 def _system_folders(machine: Machine) -> list[Path]:
     folders = [Path("/usr/include"), *machine.python.include_dirs]
     folders += [machine.rocm.include_dir] if machine.rocm else []
@@ -76,12 +81,13 @@ def _system_folders(machine: Machine) -> list[Path]:
 class _Mirror:
     """The folder of one extension's translated files."""
 
+    top: Path
     stage: Path
     folder: Path
 
     def of(self, path: Path) -> Path:
-        if path.is_relative_to(self.stage):
-            return self.folder / path.relative_to(self.stage)
+        if path.is_relative_to(self.top):
+            return self.folder / path.relative_to(self.top)
         return self.folder / _OUTSIDE / path.relative_to(path.anchor)
 
     @property
@@ -159,7 +165,7 @@ def _pointed_at(mirror: _Mirror, extension: Extension, files: list[File], dictio
 
     def folders(originals: Iterable[Path]) -> Iterator[Path]:
         for folder in originals:
-            if folder in parents or folder.is_relative_to(mirror.stage):
+            if folder in parents or folder.is_relative_to(mirror.top):
                 mirror.of(folder).mkdir(parents=True, exist_ok=True)  # even if empty: an include may start with `../`
                 yield mirror.of(folder)
             yield folder

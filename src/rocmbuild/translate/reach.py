@@ -8,12 +8,12 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from rocmbuild.project.model import Extension
+from rocmbuild.project.model import HEADER_SUFFIXES, Extension
 
 # Conditions are not evaluated: a header that is reached needlessly costs a copy, and one that is missed breaks a build.
 _INCLUDE = re.compile(rb'(?:#[ \t]*include(?:_next)?|__has_include[ \t]*\()[ \t]*(?:"([^"\n]+)"|<([^>\n]+)>)')
 _COMPUTED_INCLUDE = re.compile(rb"#[ \t]*include[ \t]+[A-Za-z_]\w*(?:\(.*\))?[ \t]*(?://.*)?\r?\n")
-_HEADER_SUFFIXES = frozenset(".cu .cuh .def .h .hh .hpp .hxx .inc .inl .ipp .tcc .tpp".split())  # noqa: SIM905
+_INCLUDABLE = HEADER_SUFFIXES | {".cu", ".def"}
 _PATH_OPTION = re.compile(r"(-I|-isystem|-iquote|-idirafter|-include$)(.*)", re.DOTALL)
 
 
@@ -36,7 +36,7 @@ def path_options(flags: Sequence[str], base: Path) -> Iterator[tuple[tuple[str, 
     for flag in remaining:
         if match := _PATH_OPTION.fullmatch(flag):
             words = (flag,) if match[2] else (flag, next(remaining, ""))
-            yield words, match[1], _normal(base / (match[2] or words[1]))
+            yield words, match[1], _normal(base / (match[2] or words[-1]))
         else:
             yield (flag,), flag, None
 
@@ -94,7 +94,7 @@ class _Finder:
             for folder in sorted({path.parent, *self.folders} - self._listed):
                 self._listed.add(folder)
                 if folder.is_relative_to(self.stage):
-                    headers = sorted(file for file in folder.rglob("*") if file.suffix in _HEADER_SUFFIXES)
+                    headers = sorted(file for file in folder.rglob("*") if file.suffix in _INCLUDABLE)
                     yield from filter(Path.is_file, headers)
 
     def _find(self, beside: Path | None, name: str) -> Path | None:

@@ -1,0 +1,125 @@
+"""Runs a project's setup.py through setuptools, and records each extension at the moment it would be compiled.
+
+That moment is the last one, so whatever a `build_ext` subclass generates, adds or changes first is in the record.
+"""
+
+from __future__ import annotations
+
+import importlib
+import json
+import os
+import site
+import sys
+import traceback
+from pathlib import Path
+from typing import Any
+
+from . import gates
+
+_PLACEHOLDER = b"rocmbuild compiles this extension: "
+
+
+class _Recorder:
+    def __init__(self, job: dict[str, Any]) -> None:
+        self.job = job
+        self.report: dict[str, Any] = {"extensions": {}, "declared": {}, "built": [], "notes": []}
+
+    def install(self) -> None:
+        import setuptools  # first, so that `distutils` is its copy
+
+        build_ext = importlib.import_module("distutils.command.build_ext").build_ext
+        build_ext.build_extension = lambda command, extension: self._record(command, extension)
+        distribution: Any = setuptools.Distribution
+        run_commands, run_command = distribution.run_commands, distribution.run_command
+
+        def run_all(dist: Any) -> None:
+            self._declare(dist)
+            run_commands(dist)
+
+        def run_one(dist: Any, name: str) -> None:
+            run_command(dist, name)
+            if name == "build_ext":
+                self._remove_placeholders(Path(dist.get_command_obj(name).build_lib))
+
+        distribution.run_commands, distribution.run_command = run_all, run_one
+        if packed := self.job["sdist_files"]:
+            listed = build_ext.get_source_files
+            build_ext.get_source_files = lambda command: [*listed(command), *packed]
+
+    def _declare(self, dist: Any) -> None:
+        self.report |= {"name": dist.get_name(), "version": dist.get_version()}
+        for extension in dist.ext_modules or ():
+            extension.sources = [_relative(source) for source in extension.sources]  # setuptools insists
+            self.report["declared"][extension.name] = extension.sources
+            if not extension.sources and self.job["hook"] == "build_wheel":
+                self.report["external"] = extension.name
+                raise SystemExit(f"{extension.name} has no sources")
+
+    def _record(self, command: Any, extension: Any) -> None:
+        compiler, name = command.compiler, command.get_ext_fullname(extension.name)
+        self.report["built"].append(extension.name)
+        self.report["extensions"][name] = {
+            "sources": extension.sources,
+            "made_by": getattr(extension, "made_by", ""),
+            "include_dirs": [*extension.include_dirs, *compiler.include_dirs],
+            "define_macros": [*extension.define_macros, *(macro for macro in compiler.macros if len(macro) == 2)],
+            "undef_macros": extension.undef_macros,
+            "compile_args": extension.extra_compile_args or [],
+            "link_args": extension.extra_link_args or [],
+            "objects": extension.extra_objects or [],
+            "libraries": [*extension.libraries, *compiler.libraries],
+            "library_dirs": [*extension.library_dirs, *compiler.library_dirs],
+            "runtime_dirs": extension.runtime_library_dirs,
+            "optional": bool(extension.optional),
+            "limited_api": bool(getattr(extension, "py_limited_api", False)),
+            "path": os.path.relpath(command.get_ext_fullpath(extension.name), command.build_lib),
+        }
+        # A subclass may go on to move or rename the library, so there has to be one.
+        placeholder = Path(command.get_ext_fullpath(extension.name))
+        placeholder.parent.mkdir(parents=True, exist_ok=True)
+        placeholder.write_bytes(_PLACEHOLDER + name.encode())
+
+    def _remove_placeholders(self, build_lib: Path) -> None:
+        for file in sorted(build_lib.rglob("*.so*")):
+            if file.is_file() and file.stat().st_size < 1024 and file.read_bytes().startswith(_PLACEHOLDER):
+                name = file.read_bytes().removeprefix(_PLACEHOLDER).decode()
+                self.report["extensions"][name]["path"] = str(file.relative_to(build_lib))
+                file.unlink()
+
+
+def _relative(source: str | os.PathLike[str]) -> str:
+    return os.path.relpath(source) if Path(source).is_absolute() else os.fspath(source)
+
+
+def _describe(error: BaseException, stage: Path) -> dict[str, str]:
+    """The failure, and the last line of the project's own code that led to it."""
+    places = [
+        f"{os.path.relpath(stage / frame.filename, stage)}:{frame.lineno}"
+        for frame in traceback.extract_tb(error.__traceback__)
+        if (stage / frame.filename).is_relative_to(stage) and (stage / frame.filename).is_file()
+    ]
+    text = str(error) if isinstance(error, SystemExit) else f"{type(error).__name__}: {error}"
+    module = error.name if isinstance(error, ModuleNotFoundError) else None
+    return {"text": text, "place": places[-1] if places else "setup.py", "module": module or ""}
+
+
+def main(job_file: str) -> None:
+    job, stage = json.loads(Path(job_file).read_bytes()), Path.cwd()
+    recorder = _Recorder(job)
+    try:
+        recorder.install()
+        for folder in job["site_packages"]:
+            if folder not in sys.path:
+                site.addsitedir(folder)
+        gates.install(job["gates"], recorder.report["notes"])
+        # The legacy backend lets setup.py import its neighbours, which many assume.
+        backend = importlib.import_module("setuptools.build_meta").__legacy__
+        recorder.report["made"] = getattr(backend, job["hook"])(job["out_dir"])
+    except (Exception, SystemExit) as error:
+        traceback.print_exc()
+        recorder.report["error"] = _describe(error, stage)
+    Path(job["report"]).write_text(json.dumps(recorder.report, default=_as_json))
+
+
+def _as_json(value: object) -> object:
+    return sorted(value) if isinstance(value, set | frozenset) else str(value)
