@@ -35,3 +35,8 @@ def flag(key: str, value: str | bool) -> str:
     if DECLARATIONS[key].kind is SWITCH:
         return f"--{key}" if value in (True, "on") else f"--no-{key}"
     return f"--{key}={value}"
+
+
+def add_source(parser: argparse.ArgumentParser) -> None:
+    meaning = "a folder, an sdist, a git URL or a requirement (default: this folder)"
+    parser.add_argument("source", nargs="?", default=".", metavar="SOURCE", help=meaning)

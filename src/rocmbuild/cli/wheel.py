@@ -5,16 +5,19 @@ from __future__ import annotations
 import argparse
 from pathlib import Path
 
-from rocmbuild.build import build_wheel
 from rocmbuild.cli import options
+from rocmbuild.foreign import build_any, survey
+from rocmbuild.sources import open_source
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("source", nargs="?", default=".", metavar="SOURCE", help="the project (default: this folder)")
+    options.add_source(parser)
     parser.add_argument("-w", "--wheel-dir", type=Path, default=Path("dist"), metavar="DIR", help="default: dist")
     options.add_settings(parser)
 
 
 def run(args: argparse.Namespace) -> int:
-    print(build_wheel(Path(args.source), args.wheel_dir, options.request(args)))
+    request = options.request(args)
+    with open_source(args.source, request) as root:
+        print(build_any(survey(root, request), args.wheel_dir, request))
     return 0
