@@ -78,7 +78,7 @@ def _place(text: str) -> Path | git.Location | str:
     """A path on this machine, a repository, or what to ask pip for."""
     text = text if _exists(text) else text.strip()
     requirement = _requirement(text)
-    # A bare name means a folder only if that holds a project: `mamba_ssm/` may well be the import package.
+    # A bare name means a folder only if that holds a project: it may well be the import package of that name.
     if text and _exists(text) and (not requirement or _is_project(Path(text))):
         return Path(os.path.abspath(os.path.expanduser(text)))  # noqa: PTH100, PTH111
     if not requirement and (match := _EXTRAS.fullmatch(text)):

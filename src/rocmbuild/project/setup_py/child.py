@@ -93,11 +93,10 @@ def _relative(source: str | os.PathLike[str]) -> str:
 
 def _describe(error: BaseException, stage: Path) -> dict[str, str]:
     """The failure, and the last line of the project's own code that led to it."""
-    places = [
-        f"{os.path.relpath(stage / frame.filename, stage)}:{frame.lineno}"
-        for frame in traceback.extract_tb(error.__traceback__)
-        if (stage / frame.filename).is_relative_to(stage) and (stage / frame.filename).is_file()
-    ]
+    # setuptools runs setup.py as a string, so only its globals know the file's name.
+    frames = traceback.walk_tb(error.__traceback__)
+    lines = ((stage / (frame.f_globals.get("__file__") or "/"), line) for frame, line in frames)
+    places = [f"{file.relative_to(stage)}:{line}" for file, line in lines if file.is_relative_to(stage)]
     text = str(error) if isinstance(error, SystemExit) else f"{type(error).__name__}: {error}"
     module = error.name if isinstance(error, ModuleNotFoundError) else None
     return {"text": text, "place": places[-1] if places else "setup.py", "module": module or ""}
