@@ -17,6 +17,10 @@ struct BackwardArgs {
   int gradient_heads;  // Of dk and dv: key_heads, or heads if the caller adds up each group.
 };
 
+// The factor from gradients of scores to those of q and k. A softmax over one key is constant, and its gradient would
+// otherwise come out as the rounding error of dout . v - delta.
+DEVICE float gradient_scale(const Problem& p, const Span& keys) { return keys.length > 1 ? p.scale : 0.0f; }
+
 // Turns dot products into probabilities, and `gradients` from dout . v - delta into the gradients of the scores.
 // Both functions take (m, n, e); log2_total gives lse to base 2.
 template <typename S, bool RowsAreKeys, typename Log2Total, typename MinusDelta>

@@ -111,7 +111,7 @@ __global__ void __launch_bounds__(S::kThreads, S::kOccupancy) key_gradients(cons
   });
 
   rows.first_head = work.head;
-  store_rows<T, S>(dk, args.dk, keys, rows, p.head_size, [&](int, int) { return p.scale; });
+  store_rows<T, S>(dk, args.dk, keys, rows, p.head_size, [&](int, int) { return gradient_scale(p, keys); });
   store_rows<T, S>(dv, args.dv, keys, rows, p.head_size, [&](int, int) { return survivor_scale(p); });
 }
 

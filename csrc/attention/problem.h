@@ -24,6 +24,7 @@ struct Problem {
   float scale, softcap, dropout;      // scale is above zero.
 
   HOST_DEVICE int group() const { return heads / key_heads; }
+  HOST_DEVICE bool has_options() const { return softcap > 0.0f || slopes || seed; }
 };
 
 DEVICE int clamp(int value, int low, int high) { return min(max(value, low), high); }

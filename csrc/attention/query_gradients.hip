@@ -77,7 +77,7 @@ __global__ void __launch_bounds__(S::kThreads, S::kOccupancy) query_gradients(co
     differentiate<S>(scores, gradients, p, rules, step, log2_total, minus_delta);
     add_weighted_rows<T>(dq, gradients, stage.keys, S::first_column());
   });
-  store_rows<T, S>(dq, args.dq, queries, rows, p.head_size, [&](int, int) { return p.scale; });
+  store_rows<T, S>(dq, args.dq, queries, rows, p.head_size, [&](int, int) { return gradient_scale(p, keys); });
 }
 
 void run_query_gradients(const BackwardArgs& args, Launcher& launcher) {

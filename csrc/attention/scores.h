@@ -24,19 +24,18 @@ class ScoreRules {
     const Range positions = rows.positions(S::kRowTiles * kTileRows);
     seen_ = rows.empty() ? Range{0, 0} : band.seen_by_any(positions);
     unmasked_ = band.seen_by_all(positions);
-    has_options_ = p.softcap > 0.0f || p.slopes || p.seed;
   }
 
   RowSet rows;
   const float to_log2;
 
   DEVICE bool sees(const Range& step) const { return seen_.meets(step); }
-  DEVICE bool is_plain(const Range& step) const { return !has_options_ && !is_masked(step); }
+  DEVICE bool is_plain(const Range& step) const { return !(S::kOptions && p_.has_options()) && !is_masked(step); }
 
   // Calls also(m, n, e, tanh) for each score, if there is a cap.
   template <typename Also>
   DEVICE void cap(Scores& scores, Also also) const {
-    if (!(p_.softcap > 0.0f)) return;
+    if (!S::kOptions || p_.softcap == 0.0f) return;
     const float factor = p_.scale * fast_reciprocal(p_.softcap);
     for_each_element<S::kRowTiles, S::kStepTiles>([&](int m, int n, int e) {
       scores[m][n][e] = fast_tanh(scores[m][n][e] * factor);
@@ -45,7 +44,7 @@ class ScoreRules {
   }
 
   DEVICE void bias(Scores& scores, const Range& step) const {
-    if (!p_.slopes) return;
+    if (!S::kOptions || !p_.slopes) return;
     for_each_row<S::kRowTiles>([&](int m, int slot) {
       const Row row = rows.row(m, slot);
       const float slope = *p_.slopes.at<float>(sequence_, row.head) * fast_reciprocal(score_unit(p_));
@@ -71,7 +70,7 @@ class ScoreRules {
   // Calls body(m, n, e, kept) for each score, if there is dropout.
   template <typename Body>
   DEVICE void drop(const Range& step, Body body) const {
-    if (!p_.seed) return;
+    if (!S::kOptions || !p_.seed) return;
     for_each_row<S::kRowTiles>([&](int m, int slot) {
       const Row row = rows.row(m, slot);
       const DropoutMask mask(p_, sequence_, row.head);
@@ -92,7 +91,6 @@ class ScoreRules {
   int sequence_;
   Band band_;
   Range seen_, unmasked_;
-  bool has_options_;
 };
 
 }  // namespace rocmbuild::attention

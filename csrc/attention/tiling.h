@@ -36,17 +36,17 @@ constexpr Tiling kTilings[][3][4] = {
      {{8, 1, 64, 0, 1, 1}, {8, 1, 32, 0, 1, 1}, {8, 1, 32, 0, 1, 1}, {4, 1, 16, 160, 2, 1}},
      {{8, 1, 32, 0, 1, 1}, {8, 1, 32, 0, 1, 1}, {8, 1, 16, 80, 1, 1}, {4, 1, 16, 160, 4, 1}}},
     {  // kDot64
+     {{4, 1, 32, 0, 1, 1}, {4, 1, 32, 0, 1, 1}, {4, 1, 32, 64, 1, 1}, {4, 1, 32, 0, 1, 1}},
      {{4, 1, 32, 0, 1, 1}, {4, 1, 32, 0, 1, 1}, {4, 1, 32, 0, 1, 1}, {4, 1, 32, 0, 1, 1}},
-     {{4, 1, 32, 0, 1, 1}, {4, 1, 32, 0, 1, 1}, {4, 1, 32, 0, 1, 1}, {4, 1, 32, 0, 2, 1}},
-     {{4, 1, 32, 0, 1, 1}, {4, 1, 32, 0, 1, 1}, {4, 1, 32, 0, 1, 1}, {4, 1, 32, 0, 4, 1}}},
+     {{4, 1, 32, 0, 1, 1}, {4, 1, 32, 0, 1, 1}, {4, 1, 32, 0, 1, 1}, {4, 1, 32, 0, 2, 1}}},
     {  // kDot32
      {{8, 1, 32, 0, 1, 1}, {8, 1, 16, 0, 1, 1}, {8, 1, 16, 0, 1, 1}, {8, 1, 16, 128, 1, 1}},
      {{8, 1, 16, 0, 1, 1}, {8, 1, 16, 0, 1, 1}, {8, 1, 16, 0, 1, 1}, {4, 1, 16, 160, 2, 1}},
      {{8, 1, 16, 0, 1, 1}, {8, 1, 16, 32, 1, 1}, {4, 1, 16, 128, 1, 1}, {4, 1, 16, 160, 4, 1}}},
     {  // kMmaSync
-     {{4, 2, 64, 0, 1, 2}, {4, 2, 64, 32, 1, 2}, {4, 2, 64, 112, 1, 2}, {4, 1, 32, 128, 1, 2}},
-     {{4, 2, 32, 0, 1, 2}, {4, 2, 32, 32, 1, 2}, {4, 1, 64, 0, 1, 2}, {4, 1, 16, 192, 1, 2}},
-     {{4, 2, 32, 32, 1, 2}, {4, 1, 32, 0, 1, 2}, {4, 1, 32, 32, 1, 2}, {4, 1, 16, 192, 2, 2}}},
+     {{4, 2, 64, 64, 1, 3}, {4, 2, 64, 64, 1, 2}, {4, 2, 64, 112, 1, 2}, {4, 1, 32, 128, 1, 2}},
+     {{4, 2, 64, 32, 1, 2}, {4, 2, 32, 64, 1, 2}, {4, 2, 32, 112, 1, 2}, {4, 1, 16, 192, 1, 2}},
+     {{4, 2, 32, 48, 1, 2}, {4, 1, 32, 0, 1, 2}, {4, 1, 32, 16, 1, 2}, {4, 1, 16, 192, 2, 2}}},
 };
 
 constexpr Tiling find_tiling(Family family, Pass pass, int head_size) {
@@ -55,9 +55,10 @@ constexpr Tiling find_tiling(Family family, Pass pass, int head_size) {
   return kTilings[int(family)][int(pass)][size];
 }
 
-// The constants of one kernel on the family that is being compiled.
-template <Pass P, int HeadSize>
+// The constants of one kernel on the family that is being compiled. Options are softcap, ALiBi and dropout.
+template <Pass P, int HeadSize, bool Options>
 struct Shape {
+  static constexpr bool kOptions = Options;
   static constexpr Pass kPass = P;
   static constexpr int kHeadSize = HeadSize;
   static constexpr Tiling kTiling = find_tiling(kFamily, P, HeadSize);
@@ -76,13 +77,17 @@ struct Shape {
   static DEVICE int first_column() { return kSlice == kHeadSize ? 0 : blockIdx.y * kSlice; }
 };
 
-// Calls body with values of the element type, and of the smallest Shape that holds the head size.
+// Calls body with values of the element type, and of the smallest Shape that holds the head size. The two usual sizes
+// also have a kernel without options, which has more registers to spare and longer runs of code between branches.
 template <Pass P, int Size = 0, typename Body>
 void with_shape(const Problem& p, Body body) {
   if constexpr (Size + 1 < sizeof(kHeadSizes) / sizeof(int)) {
     if (p.head_size > kHeadSizes[Size]) return with_shape<P, Size + 1>(p, body);
   }
-  with_half_type(p.q.dtype, [&](auto zero) { body(zero, Shape<P, kHeadSizes[Size]>{}); });
+  constexpr int kSize = kHeadSizes[Size];
+  with_half_type(p.q.dtype, [&](auto zero) {
+    p.has_options() ? body(zero, Shape<P, kSize, true>{}) : body(zero, Shape<P, kSize, kSize != 64 && kSize != 128>{});
+  });
 }
 
 }  // namespace rocmbuild::attention

@@ -76,7 +76,7 @@ DEVICE T shuffle_xor(T value) {
     return dpp<kRowXor + Mask>(value);
   } else {
     const unsigned bits = bit_cast<unsigned>(value);
-    return bit_cast<T>(__builtin_amdgcn_permlanex16(bits, bits, 0x76543210u, 0xfedcba98u, false, false));
+    return bit_cast<T>(__builtin_amdgcn_permlanex16(bits, bits, 0x76543210u, 0xfedcba98u, false, true));
   }
 #elif defined(GPU_GFX9)
   if constexpr (Mask == 1) return dpp<kQuadXor1>(value);

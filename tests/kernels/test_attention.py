@@ -63,9 +63,11 @@ def check_varlen(device, dtype, query_lengths, key_lengths, heads, size, packed=
 
 
 @pytest.mark.parametrize("dtype", [BF16, FP16], ids=str)
-@pytest.mark.parametrize("size", [24, 64, 80, 128, 192, 256])
-def test_every_kernel(device, dtype, size):
-    check_dense(device, dtype, 1, (37, 131), (2, 1), size, causal=True)
+@pytest.mark.parametrize(
+    ("size", "alibi"), [(24, 0), (64, 0), (64, 1), (80, 0), (128, 0), (128, 1), (192, 0), (256, 0)]
+)
+def test_every_kernel(device, dtype, size, alibi):
+    check_dense(device, dtype, 1, (37, 131), (2, 1), size, causal=True, alibi=alibi)
 
 
 @pytest.mark.parametrize(
@@ -83,6 +85,7 @@ def test_every_kernel(device, dtype, size):
         ((20, 33), {"softmax_scale": -0.3, "causal": True}),
         ((20, 33), {"softmax_scale": 0.0, "alibi": 1, "causal": True}),
         ((1, 147), {}),
+        ((40, 1), {"dropout_p": 0.2}),
     ],
     ids=str,
 )

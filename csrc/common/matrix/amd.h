@@ -28,11 +28,24 @@ DEVICE float reduce_row(float value, Combine combine) {
 
 DEVICE bool any_lane(bool condition) { return __builtin_amdgcn_ballot_w64(condition) != 0; }
 
-// Hides where a value came from, so that work on it stays in the branch that needs it and holds no register elsewhere.
-DEVICE int opaque(int value) {
+// Left alone, the scheduler either waits for each LDS read as it issues it, or issues them all and spills. So reads and
+// matrix instructions may not cross this point. Other arithmetic may, to fill the time that they take.
+DEVICE void keep_order() {
+  constexpr int kVector = 0x2, kScalar = 0x4, kTranscendental = 0x400;
+  __builtin_amdgcn_sched_barrier(kVector | kScalar | kTranscendental);
+}
+
+// Makes a result due here. Otherwise the compiler may move products, but not their reads, past a later branch.
+template <typename Value>
+DEVICE void pin([[maybe_unused]] Value& value) {
 #if defined(__HIP_DEVICE_COMPILE__)
   asm volatile("" : "+v"(value));
 #endif
+}
+
+// Hides where a value came from, so that work on it stays in the branch that needs it and holds no register elsewhere.
+DEVICE int opaque(int value) {
+  pin(value);
   return value;
 }
 
@@ -61,29 +74,6 @@ DEVICE Fragment round_weights(const Sums& weights) {
 #pragma unroll
   for (int i = 0; i < 4; ++i) fragment.words[i] = round_pair<T>(weights[2 * i], weights[2 * i + 1]);
   return fragment;
-}
-
-// A whole row of a tile, in every lane that has a share of it.
-struct WholeRow {
-  Fragment chunks[kTileChunks];
-};
-
-DEVICE WholeRow gather_row(const Fragment& own) {
-  WholeRow row;
-#pragma unroll
-  for (int i = 0; i < 4; ++i) {
-    if constexpr (kWaveSize == 32) {
-      const uint32_t other = shuffle_xor<16>(own.words[i]);
-      row.chunks[0].words[i] = lane_chunk() ? other : own.words[i];
-      row.chunks[1].words[i] = lane_chunk() ? own.words[i] : other;
-    } else {
-#pragma unroll
-      for (int chunk = 0; chunk < kTileChunks; ++chunk) {
-        row.chunks[chunk].words[i] = shuffle(own.words[i], lane_row(0) + 16 * chunk);
-      }
-    }
-  }
-  return row;
 }
 
 // Loads the tile that starts at `column` of the lane's rows. Columns from `width` on read as zero.
@@ -121,14 +111,20 @@ DEVICE constexpr unsigned scramble(unsigned row, unsigned chunk) {
   return chunk % 8 ^ eighth / 2 % 4 ^ (eighth ^ eighth / 2) % 2 * 4;
 }
 
-// One square. scramble() is linear in xor, so the part that is constant over a square is kept apart from the lane's.
+// One square. scramble() is linear in xor, so what is known at compile time is kept apart from what depends on the lane,
+// and eight registers hold the addresses of all reads.
 struct Square {
   const Fragment* chunks;
   unsigned constant_scramble;
 
   DEVICE Fragment read(unsigned row, unsigned chunk) const {
-    const unsigned offset = 16 * (chunk * kTileWidth + (row ^ scramble(row, chunk)));
-    return *reinterpret_cast<const Fragment*>(reinterpret_cast<const char*>(chunks) + (offset ^ 16 * constant_scramble));
+    const unsigned offset = 16 * (chunk * kTileWidth + (row ^ scramble(row, chunk))) ^ 16 * constant_scramble;
+    return *reinterpret_cast<const Fragment*>(reinterpret_cast<const char*>(chunks) + offset);
+  }
+
+  // Moves reads on by up to 7 rows, and some chunks. Neither may share a bit with what read() is given.
+  DEVICE Square shifted(unsigned rows, unsigned by_chunks) const {
+    return {chunks + by_chunks * kTileWidth, constant_scramble ^ rows ^ by_chunks};
   }
 };
 

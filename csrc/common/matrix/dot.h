@@ -11,10 +11,22 @@ struct Accumulator {
   DEVICE float operator[](int e) const { return values[e]; }
 };
 
-using Left = WholeRow;
+// A lane needs all of its row, and takes it a chunk in each sweep. The loop also keeps the code small.
+constexpr int kSweeps = kTileChunks, kReadAhead = 0;
+
+struct Left {
+  Fragment elements;
+  int chunk;
+};
+
 using Right = Square;  // Read as it is used. Sixteen lanes want each address, and LDS broadcasts it.
 
-DEVICE Left as_left(const Fragment& fragment) { return gather_row(fragment); }
+DEVICE Left as_left(const Fragment& own, int sweep) {
+  Left left{own, sweep};
+#pragma unroll
+  for (int i = 0; i < 4; ++i) left.elements.words[i] = shuffle<uint32_t>(own.words[i], lane_row(0) + 16 * sweep);
+  return left;
+}
 
 template <typename T>
 DEVICE float dot_pair(uint32_t a, uint32_t b, float sum) {
@@ -32,16 +44,14 @@ DEVICE float dot_pair(uint32_t a, uint32_t b, float sum) {
 template <typename T>
 DEVICE void multiply_add(Accumulator& sums, const Left& left, const Right& right) {
 #pragma unroll
-  for (int chunk = 0; chunk < kTileChunks; ++chunk) {
+  for (int e = 0; e < kLaneElements; ++e) {
+    const Fragment column = right.shifted(e, 0).read(lane_column(), left.chunk);
 #pragma unroll
-    for (int e = 0; e < kLaneElements; ++e) {
-      const Fragment column = right.read(lane_column() + e, chunk);
-#pragma unroll
-      for (int i = 0; i < 4; ++i) sums[e] = dot_pair<T>(left.chunks[chunk].words[i], column.words[i], sums[e]);
-    }
-    // Left to itself the scheduler issues every read first, and spills them.
-    __builtin_amdgcn_sched_barrier(0);
+    for (int i = 0; i < 4; ++i) sums[e] = dot_pair<T>(left.elements.words[i], column.words[i], sums[e]);
   }
+#pragma unroll
+  for (int e = 0; e < kLaneElements; ++e) pin(sums[e]);
+  __builtin_amdgcn_sched_barrier(0);  // As keep_order(), where the products are ordinary arithmetic.
 }
 
 }  // namespace rocmbuild::matrix

@@ -7,17 +7,19 @@ namespace rocmbuild::matrix {
 
 using Accumulator = AccumulatorOf<4>;
 using Left = Fragment;
+constexpr int kSweeps = 1, kReadAhead = 1;
 
-DEVICE Left as_left(const Fragment& fragment) { return fragment; }
+DEVICE Left as_left(const Fragment& fragment, int /*sweep*/) { return fragment; }
 
 // A lane gets results 4c to 4c + 3 of each MFMA. Reading rows in this order makes them columns 8c to 8c + 7.
 struct Right {
   Fragment halves[2];
 
+  Right() = default;
   DEVICE Right(const Square& square) {
     const int row = lane_row(0) / 4 * 8 + lane_row(0) % 4;
     halves[0] = square.read(row, lane_chunk());
-    halves[1] = square.read(row + 4, lane_chunk());
+    halves[1] = square.shifted(4, 0).read(row, lane_chunk());
   }
 };
 

@@ -38,7 +38,11 @@ struct Accumulator {
 using Left = Fragment;
 using Right = Fragment;
 
-DEVICE Left as_left(const Fragment& fragment) { return fragment; }
+// ptxas orders reads and products well by itself.
+constexpr int kSweeps = 1, kReadAhead = 0;
+DEVICE void keep_order() {}
+
+DEVICE Left as_left(const Fragment& fragment, int /*sweep*/) { return fragment; }
 
 template <typename T>
 DEVICE Fragment round_weights(const Accumulator& weights) {

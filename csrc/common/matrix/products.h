@@ -37,19 +37,26 @@ class Resident {
   Fragment* slots_;
 };
 
-// sums[m][n] += the sum over k of left(m, k) times right(n, k).
+// sums[m][n] += the sum over k of left(m, k) times right(n, k). Right sides are read kReadAhead products early.
+// A family may take several sweeps, each over a part of every tile's depth.
 template <typename T, int K, int M, int N, typename GetLeft, typename GetRight>
 DEVICE void multiply(Accumulator (&sums)[M][N], GetLeft left, GetRight right) {
-#pragma unroll
-  for (int k = 0; k < K; ++k) {
+#pragma unroll 1
+  for (int sweep = 0; sweep < kSweeps; ++sweep) {
     Left lefts[M];
+    Right rights[kReadAhead + 1];
 #pragma unroll
-    for (int m = 0; m < M; ++m) lefts[m] = as_left(left(m, k));
+    for (int i = -kReadAhead; i < K * N; ++i) {
+      const int ahead = i + kReadAhead;
+      if (ahead < K * N) rights[ahead % (kReadAhead + 1)] = right(ahead % N, ahead / N);
+      if (i < 0) continue;
+      keep_order();
 #pragma unroll
-    for (int n = 0; n < N; ++n) {
-      const Right shared = right(n, k);
-#pragma unroll
-      for (int m = 0; m < M; ++m) multiply_add<T>(sums[m][n], lefts[m], shared);
+      for (int m = 0; m < M; ++m) {
+        if (i % N == 0) lefts[m] = as_left(left(m, i / N), sweep);
+        multiply_add<T>(sums[m][i % N], lefts[m], rights[i % (kReadAhead + 1)]);
+      }
+      keep_order();
     }
   }
 }

@@ -6,37 +6,53 @@
 namespace rocmbuild::matrix {
 
 using Accumulator = AccumulatorOf<8>;
+constexpr int kSweeps = 1;
 
 #if defined(__GFX11__)
 
 // Both halves of the wave must hold all 16 elements of a row. Fragments stay at half that size until they are used.
-constexpr int kOperandElements = 16;
-using Left = WholeRow;
+constexpr int kOperandElements = 16, kReadAhead = 1;
 #define WMMA(type) __builtin_amdgcn_wmma_f32_16x16x16_##type##_w32
 
-DEVICE Left as_left(const Fragment& fragment) { return gather_row(fragment); }
+struct Left {
+  Fragment chunks[2];
+};
+
+DEVICE Left as_left(const Fragment& own, int /*sweep*/) {
+  Left left;
+#pragma unroll
+  for (int i = 0; i < 4; ++i) {
+    const uint32_t word = own.words[i], other = shuffle_xor<16>(word);
+    left.chunks[0].words[i] = lane_chunk() ? other : word;
+    left.chunks[1].words[i] = lane_chunk() ? word : other;
+  }
+  return left;
+}
 
 // Half h of the wave gets results h, h + 2, ... Reading rows in this order makes them columns 8h to 8h + 7.
 struct Right {
-  WholeRow elements;
+  Fragment elements[2];
 
+  Right() = default;
   DEVICE Right(const Square& square) {
     const int row = lane_row(0) % 2 * 8 + lane_row(0) / 2;
-    elements = {{square.read(row, 0), square.read(row, 1)}};
+    elements[0] = square.read(row, 0);
+    elements[1] = square.shifted(0, 1).read(row, 0);
   }
 };
 
 #else
 
-constexpr int kOperandElements = 8;
+constexpr int kOperandElements = 8, kReadAhead = 3;
 using Left = Fragment;
 #define WMMA(type) __builtin_amdgcn_wmma_f32_16x16x16_##type##_w32_gfx12
 
-DEVICE Left as_left(const Fragment& fragment) { return fragment; }
+DEVICE Left as_left(const Fragment& fragment, int /*sweep*/) { return fragment; }
 
 struct Right {
   Fragment elements;
 
+  Right() = default;
   DEVICE Right(const Square& square) : elements(square.read(lane_row(0), lane_chunk())) {}
 };
 
@@ -51,6 +67,7 @@ DEVICE void multiply_add(Accumulator& sums, const Left& left, const Right& right
     using Operand = Vector<short, kOperandElements>;
     sums.parts[0] = WMMA(bf16)(bit_cast<Operand>(right.elements), bit_cast<Operand>(left), sums.parts[0]);
   }
+  pin(sums.parts[0]);
 }
 
 #undef WMMA

@@ -49,12 +49,12 @@ def flash_attn_with_kvcache(
     if not 0 <= splits <= MAX_SPLITS:
         raise ValueError(f"num_splits must be from 1 to {MAX_SPLITS}, or 0 to have it chosen, but is {splits}")
     new = _checked_new_keys(q, k_cache, k, v, cache_seqlens)
-    appended = new[0].shape[1] if new else 0
+    appended = new[0].shape[1] if new is not None else 0
     lengths, max_keys = _checked_lengths(q, cache_seqlens, appended, capacity)
-    _check_rotary(q, rotary_cos, rotary_sin, max_keys, has_new_keys=bool(new))
+    _check_rotary(q, rotary_cos, rotary_sin, max_keys, has_new_keys=new is not None)
 
     cache = (block_table, lengths, cache_batch_idx, max_keys)
-    if new:
+    if new is not None:
         advance = scoring.left >= 0 or scoring.right >= 0
         rotated = _append(q, k_cache, v_cache, *new, rotary_cos, rotary_sin, *cache, bool(rotary_interleaved), advance)
         q = q if rotary_cos is None else rotated
