@@ -13,6 +13,7 @@ from rocmbuild.machine import Cuda, Machine, Rocm
 from rocmbuild.settings import Settings, value_or
 from rocmbuild.targets import Platform, Target
 from rocmbuild.targets.facts import compute_capability
+from rocmbuild.workspace import DEFAULT_CACHE_SIZE
 
 _MEMORY_PER_JOB = 3 * 1024**3
 
@@ -124,9 +125,9 @@ def _cache(settings: Settings, rocm: Rocm | None) -> dict[str, str]:
         return {}
     launchers = (f"CMAKE_{language}_COMPILER_LAUNCHER" for language in ("C", "CXX", "HIP" if rocm else "CUDA"))
     variables = {name: ccache for name in launchers if name not in os.environ}
-    variables["CCACHE_DIR"] = str(cache if isinstance(cache, Path) else user_cache() / "ccache")
-    if settings.cache_size:
-        variables["CCACHE_MAXSIZE"] = f"{settings.cache_size.value // 1024}Ki"
+    if isinstance(cache, Path) or "CCACHE_DIR" not in os.environ:  # a cache of the user's own keeps its place and size
+        variables["CCACHE_DIR"] = str(cache if isinstance(cache, Path) else user_cache() / "ccache")
+        variables["CCACHE_MAXSIZE"] = f"{max(1, value_or(settings.cache_size, DEFAULT_CACHE_SIZE) // 1024)}Ki"
     if rocm:
         # ccache does not see the device libraries that clang links in, and would outlive an upgrade of them.
         variables["CCACHE_EXTRAFILES"] = prepended("CCACHE_EXTRAFILES", rocm.bitcode_dir / "ocml.bc")
