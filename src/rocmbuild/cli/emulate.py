@@ -28,7 +28,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     ):
         default = getattr(Options, name.replace("-", "_"))
         parser.add_argument(
-            f"--{name}", type=_whole(lowest, bits), default=default, metavar="N", help=f"{meaning} (default: {default:,})"
+            f"--{name}",
+            type=_whole(lowest, bits),
+            default=default,
+            metavar="N",
+            help=f"{meaning} (default: {default:,})",
         )
     parser.add_argument("--allow-races", action="store_true", help="let waves share LDS with no barrier between")
     parser.add_argument("--allow-host-memory", action="store_true", help="let kernels use unregistered host memory")

@@ -79,7 +79,11 @@ def _instructions(image: bytes, objdump: str) -> Iterator[str]:
         cause = listing.stderr.decode(errors="replace").strip()
         raise refusal(f"{objdump} cannot read the device code", "use the ROCm that compiled it: --rocm-path", cause)
     for text, address, encoding, source in _LISTED.findall(listing.stdout.decode(errors="replace")):
-        yield f"source {source}" if source else f"code 0x{address} {len(encoding) // 9 * 4} 0x{encoding[1:9]} {text.rstrip()}"
+        yield (
+            f"source {source}"
+            if source
+            else f"code 0x{address} {len(encoding) // 9 * 4} 0x{encoding[1:9]} {text.rstrip()}"
+        )
 
 
 def main(target: str, objdump: str, binary: str, output: str) -> None:
@@ -90,5 +94,3 @@ def main(target: str, objdump: str, binary: str, output: str) -> None:
             prepared = f"absent {error}\n".encode()
         with replacing(Path(output)) as partial:
             partial.write_bytes(prepared)
-
-

@@ -69,7 +69,9 @@ def _link(compiler: list[str], objects: list[Path], folder: Path) -> None:
 
 def _make(output: Path, command: list[str]) -> None:
     with replacing(output) as partial:
-        result = subprocess.run([*command, "-o", partial], capture_output=True, text=True, errors="replace", check=False)
+        result = subprocess.run(
+            [*command, "-o", partial], capture_output=True, text=True, errors="replace", check=False
+        )
         if result.returncode:
             raise refusal(
                 f"the emulator could not be compiled: {shlex.join(command)}",
