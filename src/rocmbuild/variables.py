@@ -58,9 +58,9 @@ def prepended(name: str, folder: Path) -> str:
     return os.pathsep.join([str(folder), *others])
 
 
-def appended(name: str, words: Sequence[str]) -> str:
+def appended(present: str, words: Sequence[str]) -> str:
     """Flags such as CXXFLAGS, with `words` last."""
-    present, added = os.environ.get(name, ""), shlex.join(words)
+    added = shlex.join(words)
     return present if added in present else f"{present} {added}".strip()
 
 
@@ -85,7 +85,7 @@ def _rocm(rocm: Rocm) -> dict[str, str]:
         variables |= {"CMAKE_PREFIX_PATH": prepended("CMAKE_PREFIX_PATH", rocm.root)}
     if rocm.gcc_dir:
         names = ("HIPFLAGS", "HIPCC_COMPILE_FLAGS_APPEND", "HIPCC_LINK_FLAGS_APPEND")
-        variables |= {name: appended(name, [f"--gcc-install-dir={rocm.gcc_dir}"]) for name in names}
+        variables |= {name: appended(os.environ.get(name, ""), [f"--gcc-install-dir={rocm.gcc_dir}"]) for name in names}
     return variables
 
 

@@ -157,6 +157,9 @@ def _variables(plan: ForeignPlan, workspace: Workspace, environment: BuildEnviro
     variables |= plan.variables | {"PYTHONDONTWRITEBYTECODE": "1"}
     for folder in apply.write_shims(project.recipe, workspace.dir / "shims"):
         variables["CPATH"] = prepended("CPATH", folder)
-    if defines := [f"-D{define}" for define in project.recipe.defines]:
-        variables |= {name: appended(name, defines) for name in ("CFLAGS", "CXXFLAGS", "HIPFLAGS")}
+    flags, rocm = [f"-D{define}" for define in project.recipe.defines], project.machine.rocm
+    if rocm and rocm.gcc_dir and variables.get("CXX") == str(rocm.clang):
+        variables["CXXFLAGS"] = appended(variables.get("CXXFLAGS", ""), [f"--gcc-install-dir={rocm.gcc_dir}"])
+    for name in ("CFLAGS", "CXXFLAGS", "HIPFLAGS") if flags else ():
+        variables[name] = appended(variables.get(name, ""), flags)
     return variables

@@ -8,8 +8,8 @@
 #else
 // The host pass, for targets of both widths. It only parses kernels, so any width will do for them. Host code has
 // no right answer, and calling a __device__ function there is an error.
-__device__ constexpr int rocmbuild_warp_size_differs_between_targets() { return 64; }
-#define ROCMBUILD_DEVICE_WARP_SIZE (::rocmbuild_warp_size_differs_between_targets())
+__device__ constexpr int rocmbuild_warp_size_differs() { return 64; }
+#define ROCMBUILD_DEVICE_WARP_SIZE (::rocmbuild_warp_size_differs())
 #endif
 
 #ifdef ROCMBUILD_BRIDGE_MASKS

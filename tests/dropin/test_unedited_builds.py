@@ -1,0 +1,149 @@
+"""CUDA projects with a setup.py, built unedited. The bridges are checked by what the kernels compute when emulated."""
+
+import json
+import subprocess
+import sys
+import zipfile
+
+import pytest
+
+SETUP = """
+    from setuptools import Extension, setup
+    flags = {"nvcc": ["-gencode", "arch=compute_80,code=sm_80", "--offload-arch=native"]}
+    kernels = Extension("kernels", ["k.cu"], libraries=["cudart"], extra_compile_args=flags)
+    setup(name="demo", version="1.0", ext_modules=[kernels])
+    """
+# `run` launches 64 threads, each of which fills its own row of results.
+LAUNCH = """
+    extern "C" int run(int* results) {
+      int* device;
+      if (cudaMalloc(&device, 64 * 8 * sizeof(int)) != cudaSuccess) return 1;
+      k << <1, 64 >> >(device);
+      return cudaMemcpy(results, device, 64 * 8 * sizeof(int), cudaMemcpyDeviceToHost);
+    }
+    extern "C" void* PyInit_kernels() { return nullptr; }
+    """
+ASSUMES_32 = """
+    __global__ void k(int* out) {
+      const int t = threadIdx.x;
+      int sum = t, scan = 1;
+      for (int by = 16; by; by /= 2) sum += __shfl_xor_sync(0xffffffff, sum, by);
+      for (int by = 1; by < 32; by *= 2) {
+        int other = __shfl_up_sync(-1, scan, by);
+        if (t % 32 >= by) scan += other;
+      }
+      __syncwarp(0xffffffff);
+      out += 8 * t;
+      out[0] = sum, out[1] = scan;
+      out[2] = __shfl_sync(0xffffffff, t, 3);
+      out[3] = __shfl_down_sync(0xffffffff, t, 1);
+      out[4] = __ballot_sync(0xffffffff, t == 1 || t == 34);
+      out[5] = __any_sync(0xffffffff, t == 40), out[6] = __all_sync(0xffffffff, t < 50);
+    }
+    """
+KNOWS_WAVES = """
+    #define WARP warpSize
+    template <int Lanes> __device__ int total(int value) {
+      for (int by = Lanes / 2; by; by /= 2) value += __shfl_down_sync(0xffffffff, value, by);
+      return value;
+    }
+    __global__ void k(int* out) {
+      __shared__ int tile[WARP];
+      out[8 * threadIdx.x] = total<WARP>(1), out[8 * threadIdx.x + 1] = sizeof(tile) / sizeof(int);
+    }
+    """
+CALLER = """
+import ctypes, glob, json, sys
+results = (ctypes.c_int * 512)()
+assert ctypes.CDLL(glob.glob(sys.argv[1] + "/**/kernels*.so", recursive=True)[0]).run(results) == 0
+print(json.dumps([results[8 * t : 8 * t + 7] for t in range(64)]))
+"""
+
+
+@pytest.fixture
+def unpacked(rocmbuild, write_project, snapshot, tmp_path):
+    """unpacked(files, targets) builds the project, and returns the wheel's contents and what the build said."""
+
+    def build(files, targets):
+        root = write_project(files)
+        before = snapshot(root)
+        done = rocmbuild("wheel", root, "--targets", targets, "-w", tmp_path / "dist")
+        assert snapshot(root) == before
+        with zipfile.ZipFile(done.stdout.strip()) as wheel:
+            wheel.extractall(tmp_path / "site")
+        return tmp_path / "site", done.stderr
+
+    return build
+
+
+@pytest.fixture
+def rows(rocmbuild, tmp_path):
+    (tmp_path / "caller.py").write_text(CALLER)
+    return lambda site, target: json.loads(
+        rocmbuild("emulate", "--target", target, tmp_path / "caller.py", site).stdout
+    )
+
+
+def test_code_that_assumes_32_lanes_computes_what_it_does_on_cuda(unpacked, rows):
+    site, said = unpacked({"setup.py": SETUP, "k.cu": ASSUMES_32 + LAUNCH}, "gfx942,gfx1100")
+    expected = []
+    for t in range(64):
+        first, upper = t // 32 * 32, t // 32
+        total = sum(range(first, first + 32))
+        expected.append([total, t % 32 + 1, first + 3, min(t + 1, first + 31), 4 if upper else 2, upper, 1 - upper])
+    assert rows(site, "gfx942") == rows(site, "gfx1100") == expected
+    assert "32-bit mask" in said
+    assert "--offload-arch=native" in said
+
+
+def test_code_that_uses_the_wave_size_gets_every_lane(unpacked, rows):
+    site, said = unpacked({"setup.py": SETUP, "k.cu": KNOWS_WAVES + LAUNCH}, "gfx942,gfx1100")
+    assert rows(site, "gfx942")[0][:2] == [64, 64]
+    assert rows(site, "gfx1100")[32][:2] == [32, 32]
+    assert "`warpSize` is no constant" in said
+
+
+@pytest.mark.parametrize(
+    ("code", "explanation"),
+    [
+        ("__global__ void k(int* out) { *out = warpSize + __ballot_sync(0xffffffff, 1); }", "64"),
+        ("#define WARP warpSize\nint threads_to_launch() { return WARP; }", "wave size"),
+        ("void f() { cudaFree(nullptr); cudaNoSuchThing(); }", "cudaNoSuchThing"),
+    ],
+)
+def test_what_cannot_be_bridged_is_explained_at_the_original_line(rocmbuild, write_project, code, explanation):
+    root = write_project({"setup.py": SETUP, "k.cu": '#include "inner/a.cuh"', "inner/a.cuh": "\n\n" + code})
+    message = rocmbuild("wheel", root, "--targets", "gfx942,gfx1100", status=1).stderr
+    error = message[message.index("error:") :]
+    assert f"inner/a.cuh:{3 + code.count(chr(10))}" in error
+    assert "translated/kernels" not in error
+    assert explanation in error.partition("cause:")[2]
+
+
+TORCH_PROJECT = {
+    "pyproject.toml": "[build-system]\nrequires = ['rocmbuild']\nbuild-backend = 'rocmbuild.backend'",
+    "setup.py": """
+        import torch
+        from setuptools import setup
+        from torch.utils.cpp_extension import CUDA_HOME, BuildExtension, CUDAExtension
+        gpu = [CUDAExtension("demo._ops", ["k.cu"])] if torch.cuda.is_available() and CUDA_HOME else []
+        build = BuildExtension.with_options(no_python_abi_suffix=True)
+        setup(name="demo", version="1.0", packages=["demo"], ext_modules=gpu, cmdclass={"build_ext": build})
+        """,
+    "k.cu": """
+        #include <c10/cuda/CUDAStream.h>
+        __global__ void k() {}
+        void launch() { k<<<1, 1, 0, c10::cuda::getCurrentCUDAStream()>>>(); }
+        cudaStream_t old_name() { return c10::hip::getCurrentHIPStreamMasqueradingAsCUDA(); }
+        """,
+    "demo/__init__.py": "import torch\ntorch.ops.load_library(__path__[0] + '/_ops.so')",
+}
+
+
+def test_a_torch_project_builds_through_pip_with_only_its_build_system_changed(rocmbuild, write_project, tmp_path):
+    site = tmp_path / "site"
+    options = ("--no-build-isolation", "--no-deps", "--no-index", "--config-settings=rocmbuild.targets=gfx1100")
+    command = [sys.executable, "-m", "pip", "install", *options, "--target", site, write_project(TORCH_PROJECT)]
+    subprocess.run(command, check=True)
+    assert json.loads(rocmbuild("inspect", site / "demo/_ops.so", "--json").stdout)["targets"] == ["gfx1100"]
+    subprocess.run([sys.executable, "-c", "import demo"], cwd=site, check=True)
