@@ -77,7 +77,6 @@ def make_plan(
     )
     wheel.check(plan, findings)
     check_tools(plan, findings)
-    findings.raise_problems()
     preflight.check(plan, findings)
     findings.raise_problems()
     return replace(plan, notes=tuple(findings.notes), warnings=tuple(findings.warnings))

@@ -163,7 +163,7 @@ class Settings:
         SIZE, "The limit for the compile cache, and again for the default build folders. Default: 10G"
     )
     split: Given[str] | None = _setting(
-        _choice("auto", "off", on="auto", true="auto", false="off"),
+        _choice("auto", "off", on="auto", true="auto", false="off", no="off", **{"0": "off", "1": "auto"}),
         "`auto` compiles the targets and kernels of one file in parallel; `off` gives the compiler's ordinary output",
     )
     launcher: Given[str] | None = _setting(TEXT, "A command that runs compile jobs on other machines, such as `distcc`")

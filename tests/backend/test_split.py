@@ -1,0 +1,130 @@
+"""A file compiled in parts gives the kernels that the compiler's ordinary output has."""
+
+import ctypes.util
+import json
+import os
+import re
+import subprocess
+import sys
+import zipfile
+from pathlib import Path
+
+import pytest
+from backend_helpers import library_bytes, pyproject, wheel_of
+
+from rocmbuild.binary import read_bundles, read_code_object, read_library
+from rocmbuild.compile import partition
+
+COUNT = 24
+MANY = f"""\
+#include <hip/hip_runtime.h>
+#include <utility>
+static __device__ const float table[4] = {{1, 2, 3, 4}};
+template <int N> __device__ float deep(float x) {{
+  if constexpr (N == 0) return x + table[int(x) & 3];
+  else return x > 1e9f ? deep<N - 1>(sinf(x)) : x > -1e9f ? deep<N - 1>(x) : N;
+}}
+template <int N> __global__ void many(float* out) {{
+  __shared__ float staged[64 + N];
+  staged[threadIdx.x] = deep<2>(N);
+  __syncthreads();
+  out[N] = staged[63 - threadIdx.x] + __shfl(0.0f, 1);
+}}
+static __global__ void last(float* out) {{ out[{COUNT}] = -1; }}
+template <int... N> void launch(float* out, std::integer_sequence<int, N...>) {{ ((many<N><<<1, 64>>>(out)), ...); }}
+extern "C" int run(float* host) {{
+  float* out;
+  if (hipMalloc(&out, 4 * {COUNT + 1})) return 1;
+  launch(out, std::make_integer_sequence<int, {COUNT}>());
+  last<<<1, 1>>>(out);
+  return hipMemcpy(host, out, 4 * {COUNT + 1}, hipMemcpyDeviceToHost);
+}}
+"""
+
+
+def code_object(result):
+    elf = read_library(library_bytes(result)).elf
+    (bundle,) = read_bundles(elf.section_data(elf.section(".hip_fatbin")))
+    ((_, image),) = bundle.entries
+    return bytes(image)
+
+
+def instructions(image, path):
+    """Each kernel's instructions, less the distances to constants, which depend on what lies between."""
+    path.write_bytes(image)
+    command = ["llvm-objdump", "-d", "--no-leading-addr", path]
+    text = re.sub(r"\s*//.*", "", subprocess.run(command, capture_output=True, text=True, check=True).stdout)
+    text = re.sub(r"(s_getpc_b64.*\n(?:.*\n)*?\s*s_add_u32 \w+, \w+, )\w+", r"\1", text)
+    return {name: body.rpartition("s_endpgm")[0] for name, body in re.findall(r"<(\w+)>:\n((?:\t.*\n)+)", text)}
+
+
+def kernels_by_comgr(image):
+    """How many kernels the runtime's own metadata reader finds."""
+    comgr = ctypes.CDLL(ctypes.util.find_library("amd_comgr") or "libamd_comgr.so.3")
+    data, root, kernels, count = (ctypes.c_uint64() for _ in range(4))
+    executable = 8
+    assert comgr.amd_comgr_create_data(executable, ctypes.byref(data)) == 0
+    assert comgr.amd_comgr_set_data(data, ctypes.c_size_t(len(image)), image) == 0
+    assert comgr.amd_comgr_get_data_metadata(data, ctypes.byref(root)) == 0
+    assert comgr.amd_comgr_metadata_lookup(root, b"amdhsa.kernels", ctypes.byref(kernels)) == 0
+    assert comgr.amd_comgr_get_metadata_list_size(kernels, ctypes.byref(count)) == 0
+    return count.value
+
+
+def parts_made():
+    return sum(path.stat().st_size > 0 for path in Path(os.environ["ROCMBUILD_BUILD_DIR"]).rglob("*.gfx*/*.bc"))
+
+
+@pytest.mark.toolchains
+@pytest.mark.skipif(os.environ.get("ROCMBUILD_DEV_TOOLCHAIN") == "bookworm", reason="HIP 5.2 is refused")
+@pytest.mark.parametrize("target", ["gfx942", "gfx1100"])
+def test_parts_equal_the_whole_and_run(write_project, build, tmp_path, target):
+    root = write_project({"pyproject.toml": pyproject(device_flags=["-ffast-math"]), "k.hip": MANY})
+    whole = code_object(build(root, "--split", "off", targets=target))
+    result = build(root, "--timings", targets=target)
+    split = code_object(result)
+    assert parts_made() > 1
+    assert read_code_object(split).metadata == read_code_object(whole).metadata
+    assert instructions(split, tmp_path / "split") == instructions(whole, tmp_path / "whole")
+    assert len(instructions(split, tmp_path / "split")) == kernels_by_comgr(split) == COUNT + 1
+
+    zipfile.ZipFile(wheel_of(result)).extractall(tmp_path / "site")
+    (script := tmp_path / "site/use.py").write_text(
+        f"import ctypes; from demo._C import library\nout = (ctypes.c_float * {COUNT + 1})()\n"
+        "assert library.run(out) == 0; print(list(out))"
+    )
+    command = [sys.executable, "-m", "rocmbuild", "emulate", "--target", target, script]
+    ran = subprocess.run(command, capture_output=True, text=True)
+    assert ran.returncode == 0, ran.stderr
+    assert json.loads(ran.stdout) == [n + 1 + n % 4 for n in range(COUNT)] + [-1]
+
+    trace = json.loads(Path(re.search(r"Perfetto: (.*)", result.stderr)[1]).read_text())["traceEvents"]
+    assert {"parse device code", "generate device code", "compile host code"} <= {event["cat"] for event in trace}
+    assert all(event["ph"] == "X" and event["dur"] >= 0 for event in trace)
+
+
+UNSAFE = {
+    "device variable": ("__device__ int calls;", "atomicAdd(&calls, 1);", []),
+    "static local": ("__device__ void count() { static int calls; atomicAdd(&calls, 1); }", "count();", []),
+    "constant memory": ("__constant__ float scale;", "out[0] = scale;", []),
+    "printf table": ("", 'printf("%d", N);', ["-mprintf-kind=buffered"]),
+    "function pointer": ("", "(*(void (**)())out)();", []),
+}
+
+
+@pytest.mark.parametrize("case", UNSAFE)
+def test_kernels_that_share_state_stay_together(write_project, build, case):
+    declaration, use, flags = UNSAFE[case]
+    source = MANY.replace("static __device__ const", f"{declaration}\nstatic __device__ const")
+    source = source.replace("  __syncthreads();", f"  {use} __syncthreads();")
+    root = write_project({"pyproject.toml": pyproject(device_flags=flags), "k.hip": source})
+    assert "compiled whole, because" in build(root, "--verbose").stderr
+    assert parts_made() == 1
+
+
+@pytest.mark.parametrize("lengths", [[10], [1, 1, 1], [9000] * 100, [10**6, 1, 1, 1], [0, 0], list(range(2000))])
+def test_every_kernel_is_in_one_part_and_parts_are_balanced(lengths):
+    groups = partition.group(lengths, 24)
+    assert [index for members in groups for index in members] == list(range(len(lengths)))
+    assert len(groups) <= 24
+    assert max(sum(lengths[i] for i in members) for members in groups) <= sum(lengths) / len(groups) + max(lengths)
