@@ -67,6 +67,11 @@ def test_the_pip_sdk_uses_its_development_tree(box):
     assert box.detect(ROCM_PATH=str(box.root / "venv")).rocm.root == devel
 
 
+def test_the_pip_sdk_of_another_environment_is_found_through_its_launcher(bare):
+    devel = bare.rocm("pip-devel", root="sdk/lib/python3.12/site-packages/_rocm_sdk_devel")
+    assert bare.detect(PATH=str(bare.program("sdk/bin/hipcc", "exit 9").parent)).rocm.root == devel
+
+
 def test_a_packed_pip_sdk_names_the_command_that_unpacks_it(box):
     box.rocm("pip-core")
     box.write(box.site / "rocm_sdk_devel/_devel.tar")

@@ -176,6 +176,13 @@ def test_an_integrated_gpu_beside_a_card(box, supported):
     assert "HIP_VISIBLE_DEVICES" in outcome.warnings
 
 
+def test_an_integrated_gpu_is_built_for_when_named_or_when_it_presents_as_the_card(box):
+    box.gpus(GFX1031, GFX1036)
+    assert box.fit(ROCMBUILD_TARGETS="native,gfx1036").targets == ["gfx1031", "gfx1036"]
+    outcome = box.fit(HSA_OVERRIDE_GFX_VERSION="10.3.0")
+    assert (outcome.targets, outcome.warnings) == (["gfx1030"], "")
+
+
 def test_an_integrated_gpu_alone_or_a_capable_one_is_built_for(box):
     box.gpus(GFX1036)
     assert box.fit().targets == ["gfx1036"]

@@ -51,11 +51,17 @@ def test_an_unreadable_torch_is_not_called_absent(box):
     ]
 
 
+def test_a_hip_version_that_cannot_be_read_is_said_and_not_called_old(box):
+    box.torch(hip="unknown")
+    outcome = box.fit(WITH_TORCH, GPU_ARCHS="gfx942")
+    assert outcome.targets == ["gfx942"]
+    assert "cannot read torch's HIP version" in outcome.warnings
+
+
 def test_rocm_torch_with_no_visible_gpu_still_builds_kernels(box):
     box.torch()
     outcome = box.fit(WITH_TORCH, GPU_ARCHS="gfx942")
     assert (outcome.targets, outcome.fit.platform, outcome.warnings) == (["gfx942"], "rocm", "")
-    assert f"torch 2.8.0+rocm6.4 in {box.site}, for {box.python} (named by ROCMBUILD_PYTHON)" in outcome.notes
 
 
 def test_rocm_torch_never_gets_a_wheel_without_kernels_for_want_of_a_target(box):

@@ -7,11 +7,11 @@ from dataclasses import dataclass
 
 from rocmbuild.errors import Findings, Problem
 from rocmbuild.fit.platforms import CUDA_LIST
-from rocmbuild.fit.toolchain import pass_on
-from rocmbuild.machine import Gpu, Machine, dotted
+from rocmbuild.fit.present import present_targets, warn_of_uncovered
+from rocmbuild.machine import Machine, dotted
 from rocmbuild.project.model import Extension
 from rocmbuild.settings import DECLARATIONS, Given, Settings, value_or
-from rocmbuild.targets import PROCESSORS, Item, Platform, Support, Target, described, merged, read_items
+from rocmbuild.targets import Item, Platform, Support, Target, merged, read_items
 from rocmbuild.user_flags import fixed_warp_size
 
 _PRESENT = "a GPU of this machine"
@@ -52,15 +52,16 @@ def select_targets(
     wanted = []
     for item in items or [Item("native", ())]:
         if item.is_native:
-            wanted += _present(platform.value, origin if items else "", machine, findings)
+            present = present_targets(platform.value, origin if items else "", machine, findings)
+            wanted += [Wanted(target, _PRESENT, _PRESENT) for target in present]
         elif item.family:
             findings.note(f"{item.text} in {origin} stands for {', '.join(target.id for target in item.targets)}")
             wanted += [Wanted(target, f"from {item.text} in {origin}", item.text) for target in item.targets]
         else:
             wanted += [Wanted(target, f"from {origin}") for target in item.targets]
-    wanted = [each for each in wanted if each.target.platform == platform.value]
-    if wanted and not any(item.is_native for item in items) and items:
-        _warn_of_uncovered(wanted, origin, platform.value, machine, findings)
+    wanted = [each for each in wanted if each.target.platform == platform.value]  # the rest have been refused
+    if wanted and items and not any(item.is_native for item in items):
+        warn_of_uncovered([each.target for each in wanted], origin, platform.value, machine, findings)
     return _keep(wanted, lambda each: _beyond_toolchain(each, machine), findings)
 
 
@@ -112,65 +113,6 @@ def _cuda_list(text: str, findings: Findings) -> list[Item]:
             return items
         findings.refuse(f"{CUDA_LIST} is {text!r}, which has AMD targets", "name those in ROCMBUILD_TARGETS")
     return []
-
-
-def _present(platform: Platform, origin: str, machine: Machine, findings: Findings) -> list[Wanted]:
-    """The targets of the GPUs that programs will use. `origin` is where the user wrote `native`, if they did."""
-    gpus = [gpu for gpu in machine.gpus if gpu.target.platform == platform]
-    if platform == "rocm":
-        pass_on("gpus", machine, findings)
-    if not gpus and platform == "rocm" and machine.override:
-        findings.note(f"no GPU was found; building for {machine.override.id}, as HSA_OVERRIDE_GFX_VERSION says")
-        return [Wanted(machine.override, "from HSA_OVERRIDE_GFX_VERSION")]
-    if not gpus:
-        findings.add_problems([_no_gpu(platform, origin, machine)])
-    elif all(gpu.hidden_by for gpu in gpus):
-        findings.warn(f"{gpus[0].hidden_by} hides every GPU; building for them all the same", "set ROCMBUILD_TARGETS")
-    else:
-        gpus = [gpu for gpu in gpus if not gpu.hidden_by]
-    if any(not gpu.integrated for gpu in gpus):
-        for gpu in filter(_drives_displays_only, gpus):
-            findings.warn(
-                f"not building for the integrated GPU ({gpu.hardware}), since there is a card",
-                f"hide it when you run, with HIP_VISIBLE_DEVICES; or add {gpu.target.id} to ROCMBUILD_TARGETS",
-            )
-        gpus = [gpu for gpu in gpus if not _drives_displays_only(gpu)]
-    for gpu in gpus:
-        presented = f", presented as {gpu.target.id} by {gpu.override}" if gpu.override else ""
-        findings.note(f"GPU: {gpu.hardware}, found through {gpu.source}{presented}")
-    return [Wanted(target, _PRESENT, _PRESENT) for target in dict.fromkeys(gpu.target for gpu in gpus)]
-
-
-def _drives_displays_only(gpu: Gpu) -> bool:
-    """The small graphics of a Ryzen. The ones with matrix units are used for real work."""
-    return gpu.integrated and not PROCESSORS[gpu.hardware].matrix
-
-
-def _no_gpu(platform: Platform, origin: str, machine: Machine) -> Problem:
-    reason = f"{origin} asks for this machine's GPUs" if origin else "no target is set"
-    vendor = {"rocm": "AMD ", "cuda": "NVIDIA "}[platform] if machine.gpus else ""
-    examples = {"rocm": ["gfx942", "gfx1100"], "cuda": ["sm_90", "gfx942", "gfx1100"]}[platform]
-    return Problem(
-        f"{reason}, and no {vendor}GPU was found" + "".join(f"\n- {line}" for line in machine.gpu_search),
-        f"name the GPUs to build for, such as {', '.join(map(described, examples))}:\n"
-        f"ROCMBUILD_TARGETS={examples[0]} in the environment, or pip install . -C rocmbuild.targets={examples[0]}",
-    )
-
-
-def _warn_of_uncovered(
-    wanted: list[Wanted], origin: str, platform: Platform, machine: Machine, findings: Findings
-) -> None:
-    gpus = [gpu for gpu in machine.gpus if not gpu.hidden_by and gpu.target.platform == platform]
-    present = {gpu.target: f" (because of {gpu.override})" if gpu.override else "" for gpu in gpus}
-    if platform == "rocm":
-        for problem in machine.problems.get("gpus", ()):
-            findings.warn(problem.what, problem.fix, problem.cause)
-        if machine.override and not gpus:
-            present[machine.override] = " (because of HSA_OVERRIDE_GFX_VERSION)"
-    for gpu, reason in present.items():
-        if not any(each.target.runs_on(gpu) for each in wanted):
-            what = f"{origin} leaves out {gpu.id}, which a GPU of this machine needs{reason}"
-            findings.warn(what, f"add {gpu.id} if the result is to run here")
 
 
 def _beyond_toolchain(each: Wanted, machine: Machine) -> Problem | None:

@@ -6,7 +6,7 @@ import shlex
 from pathlib import Path
 
 from rocmbuild.errors import Findings, Problem
-from rocmbuild.machine import Machine, Python, Rocm, Torch, dotted
+from rocmbuild.machine import Machine, Python, Torch, dotted
 from rocmbuild.probes.python import torch_of
 from rocmbuild.probes.system import System
 from rocmbuild.settings import Given
@@ -48,9 +48,12 @@ def check_torch(platform: Given[Platform] | None, machine: Machine, findings: Fi
 def check_skew(machine: Machine, findings: Findings) -> None:
     """torch brings its own runtime. Another major version cannot load the result; another minor one usually can."""
     torch = machine.torch
+    if torch and torch.flavour == "rocm" and not torch.hip_version:
+        what = f"cannot read torch's HIP version from {torch.root / 'version.py'}; assuming that the toolchain fits it"
+        findings.warn(what, "if the result does not load, reinstall torch")
     if torch and torch.hip_version and machine.rocm:
         name, theirs, ours, root = "HIP", torch.hip_version, machine.rocm.hip_version, machine.rocm.root
-        fix = f"{_matching_toolchain(torch)},\nor change torch: {_torch_command('rocm', machine.rocm, machine.python)}"
+        fix = f"{_matching_toolchain(torch)},\nor change torch: {_torch_command('rocm', machine)}"
     elif torch and torch.cuda_version and machine.cuda:
         name, theirs, ours, root = "CUDA", torch.cuda_version, machine.cuda.version, machine.cuda.root
         fix = f"install the CUDA {dotted(theirs)} toolkit and set CUDA_HOME to it, or change torch ({_TORCH_GUIDE})"
@@ -72,18 +75,20 @@ def _matching_toolchain(torch: Torch) -> str:
     return f"change the toolchain: install {wanted} and set ROCM_PATH to it"
 
 
-def _torch_command(platform: Platform, rocm: Rocm | None, python: Python) -> str:
+def _torch_command(platform: Platform, machine: Machine, *, replacing: bool = True) -> str:
+    rocm, python = machine.rocm, machine.python
     if platform == "rocm" and rocm and rocm.hip_version[:2] in _TORCH_INDEXES:
-        pip = "uv pip" if python.frontend == "uv" else f"{shlex.quote(str(python.executable))} -m pip"
+        interpreter = shlex.quote(str(python.executable)) if python.known else "python"
+        install = f"uv pip install -p {interpreter}" if python.frontend == "uv" else f"{interpreter} -m pip install"
         index = f"https://download.pytorch.org/whl/rocm{dotted(rocm.hip_version[:2])}"
-        return f"{pip} install --force-reinstall torch --index-url {index}"
+        return f"{install} {'--force-reinstall ' * replacing}torch --index-url {index}"
     return f"install a {_NAMES[platform]} build of torch ({_TORCH_GUIDE})"
 
 
 def _wrong_flavour(torch: Torch, platform: Given[Platform], machine: Machine) -> Problem:
     what = f"torch {torch.version} in {torch.root.parent} is a {_NAMES[torch.flavour]} build"
     cause = f"this build is for {_NAMES[platform.value]}, because {platform.origin}"
-    fix = _torch_command(platform.value, machine.rocm, machine.python)
+    fix = _torch_command(platform.value, machine)
     if machine.python.frontend:
         theirs = machine.python.known and torch.root.parent in machine.python.site_packages
         if not theirs:
@@ -102,16 +107,13 @@ def _no_torch(machine: Machine) -> Problem:
         what = f"the build is isolated, and cannot tell whose torch to use: {python.rule}"
         return Problem(what, _how_to_point(python, other), hint)
     what = f"this project compiles against torch, and there is none for {python.executable} ({python.rule})"
-    if other:
-        return Problem(what, f"install torch there; or, to use that one, {_how_to_point(python, other)}", hint)
     platform: Platform = "cuda" if any(gpu.target.platform == "cuda" for gpu in machine.gpus) else "rocm"
-    fix = f"{_torch_command(platform, machine.rocm, python).replace(' --force-reinstall', '')},\nthen build again."
-    if not python.frontend:
-        return Problem(what, f"{fix} If another interpreter has your torch, {_how_to_point(python, None)}")
+    fixes = [f"get torch first, in a command of its own: {_torch_command(platform, machine, replacing=False)}"]
     if python.frontend == "uv":
-        fix += " In a uv project: `uv sync --no-install-project`, then `uv sync`."
+        fixes.append("in a uv project that lists torch: `uv sync --no-install-project`, then `uv sync`")
+    fixes.append(f"or, since {hint}" if other else "or, if another interpreter has your torch")
     cause = "builds run before installs, so a torch that the same command installs comes too late"
-    return Problem(what, f"{fix}\nIf another interpreter has your torch, {_how_to_point(python, None)}", cause)
+    return Problem(what, "\n".join(fixes) + f", {_how_to_point(python, other)}", cause if python.frontend else "")
 
 
 def _how_to_point(python: Python, other: Path | None) -> str:
@@ -121,4 +123,4 @@ def _how_to_point(python: Python, other: Path | None) -> str:
     uv = "uv pip install ." if python.known else "uv build"
     command = {"uv": uv, "build": "python -m build"}.get(python.frontend, "pip install .")
     flag = "--no-isolation" if python.frontend == "build" else "--no-build-isolation"
-    return f"name its interpreter, or build in its environment with {flag}:\n{setting} {command}"
+    return f"build in its environment with {flag}, or name it:\n{setting} {command}"

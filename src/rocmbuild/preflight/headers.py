@@ -20,7 +20,9 @@ from rocmbuild.project.model import DEVICE_SUFFIXES, Extension
 if TYPE_CHECKING:
     from rocmbuild.plan import Plan
 
-_ON_ROCM = {"USE_ROCM": True, "__HIP_PLATFORM_AMD__": True, "_WIN32": False, "_MSC_VER": False, "__cplusplus": True}
+_DEFINED = ("USE_ROCM", "__HIP_PLATFORM_AMD__", "__cplusplus")
+# Each header of torch that is outside its stable ABI is wrapped in a test of the last two.
+_UNDEFINED = ("_WIN32", "_MSC_VER", "__CUDACC_RTC__", "__HIPCC_RTC__", "TORCH_STABLE_ONLY", "TORCH_TARGET_VERSION")
 
 
 def check_headers(plan: Plan, findings: Findings) -> None:
@@ -81,10 +83,12 @@ def _missing(plan: Plan, extension: Extension, rocm: Rocm) -> dict[str, str]:
 
 def _external_headers(extension: Extension, folders: list[Path]) -> dict[str, Path]:
     found: dict[str, Path] = {}
-    defined = {name: value != "0" for name, _, value in (define.partition("=") for define in extension.defines)}
+    # One that is defined as 0 is true to `#ifdef` and false to `#if`, so it stays in doubt.
+    own = [define.partition("=")[0] for define in extension.defines if not define.endswith("=0")]
+    known = dict.fromkeys(_UNDEFINED, False) | dict.fromkeys((*_DEFINED, *own), True)
     for device in (True, False):
         sources = [source for source in extension.sources if (source.suffix in DEVICE_SUFFIXES) == device]
-        macros = _ON_ROCM | {"__HIPCC__": device, "__HIP__": device} | {name: True for name in defined if defined[name]}
+        macros = known | {"__HIPCC__": device, "__HIP__": device}
         found = unresolved(sources, folders, macros, _spellings) | found
     return found
 

@@ -22,11 +22,14 @@ from rocmbuild.preflight.causes import explain
 from rocmbuild.preflight.passes import Passes
 from rocmbuild.project.model import HOST_SUFFIXES, Extension
 from rocmbuild.targets import Target
+from rocmbuild.user_flags.options import read_options
 
 if TYPE_CHECKING:
     from rocmbuild.plan import Plan, PlannedExtension
 
 _HERE = Path(__file__).parent
+_FOR_OWN_FILES = ("-D", "-U", "-I", "-iquote", "-include", "-imacros")
+_TIMEOUT = 300  # seconds
 _NOTHING = Path(os.devnull)
 _OUT = "{scratch}/"  # filled in as a command is run, so that it stays out of the cache's key
 
@@ -115,19 +118,23 @@ def _stand_in(extension: Extension, plan: Plan) -> Extension:
         device_flags=_without_own_files(extension.device_flags),
         host_flags=_without_own_files(extension.host_flags),
         libraries=tuple(name for name in extension.libraries if name not in built_here),
-        link_flags=tuple(flag for flag in extension.link_flags if flag.removeprefix("-l") not in built_here),
+        link_flags=tuple(flag for flag in extension.link_flags if not _is_own_input(flag, built_here)),
     )
 
 
 def _without_own_files(words: Sequence[str]) -> tuple[str, ...]:
-    forced = {index for index, word in enumerate(words) if word in ("-include", "-imacros", "--pre-include")}
-    return tuple(word for index, word in enumerate(words) if not {index, index - 1} & forced)
+    options = read_options(words, "the flags", Findings())
+    return tuple(word for option in options if option.name not in _FOR_OWN_FILES for word in option.words)
+
+
+def _is_own_input(flag: str, built_here: set[str]) -> bool:
+    return flag.removeprefix("-l") in built_here if flag.startswith("-") else flag.endswith(".o")
 
 
 def _run(trial: Trial, plan: Plan) -> Problem | None:
     with tempfile.TemporaryDirectory(prefix="trial-", dir=plan.workspace.dir) as scratch:
         # Relative, as nvcc hands its paths to a shell.
-        folder = Path(scratch).name
+        folder = os.path.relpath(scratch, plan.workspace.stage)
         for step in trial:
             command = [word.replace(_OUT, f"{folder}/") for word in step.command]
             if (output := _failure(command, plan)) and (
@@ -142,13 +149,15 @@ def _failure(command: list[str], plan: Plan) -> str:
     try:
         result = subprocess.run(
             command,
-            cwd=plan.workspace.dir,
+            cwd=plan.workspace.stage,
             env={**plan.environment, "LC_ALL": "C"},
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
-            timeout=300,
+            timeout=_TIMEOUT,
         )
-    except (OSError, subprocess.TimeoutExpired) as error:
-        return f"error: {error}"
-    return result.stdout.decode(errors="replace") or f"exit status {result.returncode}" if result.returncode else ""
+    except subprocess.TimeoutExpired:
+        return f"error: it did not finish in {_TIMEOUT} s"
+    except OSError as error:
+        return f"error: it cannot be run ({error.strerror})"
+    return (result.stdout.decode(errors="replace") or f"exit status {result.returncode}") if result.returncode else ""

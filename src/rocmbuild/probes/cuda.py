@@ -38,7 +38,6 @@ def find_cuda(
     if not toolkit:
         return None
     listed = re.findall(r"^sm_\w+", system.ask([toolkit.nvcc, "--list-gpu-code"]).text, re.MULTILINE)
-    findings.note(f"CUDA: {toolkit.root}")
     return replace(toolkit, processors=frozenset(listed), host_compiler=_host_compiler(toolkit, cxx, system, findings))
 
 

@@ -50,8 +50,6 @@ def find_python(given: Given[Path] | None, hook: Hook, system: System, findings:
     torch = read_torch(Path(description["torch"]), findings) if description["torch"] else None
     if isolation and not given and own["torch"] and own["torch"] != description["torch"]:
         torch = _users_or_builds(torch, read_torch(Path(own["torch"]), Findings()), isolation, findings)
-    if torch:
-        findings.note(f"torch {torch.version} in {torch.root.parent}, for {executable} ({rule})")
     return Environment(python, torch, description["hip"], users)
 
 

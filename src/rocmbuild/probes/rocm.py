@@ -1,4 +1,4 @@
-"""Find every ROCm install, and choose the one to build with."""
+"""Check every ROCm install that is found, and choose the one to build with."""
 
 from __future__ import annotations
 
@@ -13,11 +13,11 @@ from rocmbuild.machine import Python, Rocm, RocmSighting, Torch, dotted
 from rocmbuild.probes.clang import Clang, question_clang
 from rocmbuild.probes.packages import INSTALL_GUIDE, find_distribution, rocm_fix
 from rocmbuild.probes.rocm_layout import VERSION_SOURCES, Layout, holds_rocm, survey
+from rocmbuild.probes.rocm_search import awaits_init, none_found, places, root_meant
 from rocmbuild.probes.system import System, exists, matches
 from rocmbuild.settings import Given
 
 OLDEST_HIP = (5, 7)
-_PREFIXES = ("opt/rocm", "opt/rocm/core-*", "opt/rocm*", "usr/local/rocm*", "usr/local", "usr")
 
 
 @dataclass(frozen=True)
@@ -39,9 +39,7 @@ def find_rocm(
         _refuse_given(given, candidates, findings)
         return None, ()
     # The user's choice is not second-guessed, and neither is a pip SDK that they installed in order to compile.
-    binding = [
-        each for each in candidates if (each.origin == given.origin if given else _awaits_init(each.layout.root))
-    ]
+    binding = [each for each in candidates if (each.origin == given.origin if given else awaits_init(each.layout.root))]
     checked, rocm = [], None
     for candidate in binding or candidates:
         if not candidate.problems and candidate.layout.clang:
@@ -52,7 +50,7 @@ def find_rocm(
         if rocm:
             break
     if not checked:
-        findings.add_problems([_none_found(python, system)])
+        findings.add_problems([none_found(python, system)])
         return None, ()
     best = checked[-1] if rocm else checked[0]
     others = [next((seen for seen in checked if seen.layout == each.layout), each) for each in candidates]
@@ -61,49 +59,11 @@ def find_rocm(
     return rocm, tuple(candidate.sighting() for candidate in (best, *others))
 
 
-def _places(python: Python, system: System) -> Iterator[tuple[Path, str]]:
-    for site in python.site_packages:
-        if sdk := _pip_sdk(site):
-            yield sdk, "the pip SDK"
-    yield python.executable.parent.parent, "the Python environment"
-    if prefix := system.variable("CONDA_PREFIX"):
-        yield Path(prefix), "CONDA_PREFIX"
-    for tool in ("hipcc", "amdclang++", "hipconfig"):
-        if found := system.which(tool):
-            for root in _roots_near(found.resolve().parent):
-                yield root, f"{tool} on PATH"
-    for root in matches(system.root, *_PREFIXES):
-        yield root, "a standard prefix"
-
-
-def _pip_sdk(site: Path) -> Path | None:
-    return next(filter(holds_rocm, (site / "_rocm_sdk_devel", site / "_rocm_sdk_core")), None)
-
-
-def _awaits_init(root: Path) -> bool:
-    """Whether `rocm[devel]` is installed beside this runtime tree, but still packed."""
-    site = root.parent
-    return (
-        root.name == "_rocm_sdk_core" and exists(site / "rocm_sdk_devel") and not holds_rocm(site / "_rocm_sdk_devel")
-    )
-
-
-def _roots_near(path: Path) -> list[Path]:
-    """The root that a path means. People also name its `bin`, its hipcc, `/opt/rocm/hip` or a virtual environment."""
-    sdks = filter(None, map(_pip_sdk, [path, *matches(path, "lib/python*/site-packages")]))
-    nearby = [path / "core", path, *sdks, *matches(path, "core-*")]
-    while path.name in ("bin", "hip", "hipcc", "lib", "llvm", "include", "amdclang++", "clang++", "hipconfig"):
-        path = path.parent
-        nearby.append(path)
-    if nearby[1].name == "hip" and holds_rocm(path):  # before ROCm 6, `hip` held links to its parent's files
-        return [path]
-    return [root for root in nearby if holds_rocm(root)][:1]
-
-
 def _candidates(given: Given[Path] | None, python: Python, system: System) -> list[_Candidate]:
-    named = [(root, given.origin) for root in _roots_near(given.value)] if given and exists(given.value) else []
+    meant = root_meant(given.value) if given and exists(given.value) else None
+    named = [(meant, given.origin)] if given and meant else []
     # A distribution's hipcc is on everybody's PATH, which says nothing of what the user prefers.
-    found = sorted(_places(python, system), key=lambda place: place[0] == system.path("/usr"))
+    found = sorted(places(python, system), key=lambda place: place[0] == system.path("/usr"))
     distribution, seen, candidates = find_distribution(system), set(), []
     for root, origin in (*named, *found):
         identity = (root / "include/hip").resolve() if holds_rocm(root) else None
@@ -129,7 +89,7 @@ def _ranked(candidates: list[_Candidate], torch: Torch | None) -> list[_Candidat
 
 def _problems(layout: Layout, distribution: str) -> Iterator[Problem]:
     root, version = layout.root, layout.hip_version
-    if _awaits_init(root):
+    if awaits_init(root):
         yield Problem(f"the ROCm SDK in {root.parent} has not unpacked its development files", "run: rocm-sdk init")
         return
     if version and version < OLDEST_HIP:
@@ -208,7 +168,8 @@ def _report(best: _Candidate, others: list[_Candidate], findings: Findings) -> N
         findings.refuse(f"{problem.what} (found through {best.origin})", fix, problem.cause)
     if best.problems:
         return
-    findings.note(f"ROCm: {_named(best)}, found through {best.origin}")
+    if others:
+        findings.note(f"using the ROCm in {_named(best)}, found through {best.origin}")
     for other in others:
         if "distribution" in (best.layout.kind, other.layout.kind) and other.layout.include_dir:
             findings.warn(
@@ -223,14 +184,3 @@ def _refuse_given(given: Given[Path], candidates: list[_Candidate], findings: Fi
     reason = "holds no ROCm (no include/hip, no libamdhip64)" if exists(given.value) else "does not exist"
     fix = _alternative(candidates, given.origin) or f"install ROCm ({INSTALL_GUIDE}) and name its root, as /opt/rocm is"
     findings.refuse(f"{given.origin} is {str(given.value)!r}, which {reason}", fix)
-
-
-def _none_found(python: Python, system: System) -> Problem:
-    tried = [
-        "ROCM_PATH, ROCM_HOME and HIP_PATH: not set",
-        f"the pip SDK (_rocm_sdk_devel, _rocm_sdk_core) and conda packages of {python.executable}",
-        "hipcc, amdclang++ and hipconfig on PATH",
-        ", ".join(str(system.path(prefix)) for prefix in _PREFIXES),
-    ]
-    fix = f"install ROCm with its HIP development files ({INSTALL_GUIDE}),\nor name an install: ROCM_PATH=/path/to/rocm"
-    return Problem("no ROCm install was found. Tried:\n" + "\n".join(f"- {place}" for place in tried), fix)

@@ -115,7 +115,9 @@ def _unknown_length(words: list[str]) -> int:
     """How many words make up a name that is no known product, so that `RX 7950 XTX` is reported whole."""
     if not _BRANDING.fullmatch(words[0].lower()):
         return 1
-    starts_another = (n for n, word in enumerate(words) if n and re.match(r"gfx|sm_|[cr]dna|cuda", word, re.I))
+    if all(family_members(word.lower()) for word in words[:2]):  # "instinct radeon"
+        return 1
+    starts_another = (n for n, word in enumerate(words) if n and re.match(r"gfx|sm_|[cr]dna", word, re.I))
     return next(starts_another, len(words))
 
 

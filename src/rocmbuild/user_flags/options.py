@@ -37,7 +37,7 @@ _WITH_VALUE = frozenset(_SHORT.values()) | names("""
     -imacros -isysroot -MQ -target --param -z --offload-arch --amdgpu-target --cuda-gpu-arch --rocm-path --hip-path
 """)
 _GLUED = ("-isystem", "-I", "-D", "-U", "-L", "-l")
-_NVCC_WERROR = re.compile(r"(all-warnings|cross-execution|reorder|default-stream|missing-launch|ext-lambda|deprec).*")
+_NVCC_WERROR = re.compile(r"(all-warnings|cross-execution|default-stream|missing-launch|ext-lambda).*")
 
 
 @dataclass(frozen=True)
@@ -58,9 +58,15 @@ def read_options(flags: Iterable[str], where: str, findings: Findings) -> Iterat
         short = _SHORT.get(name, name)
         if _takes_value(short) and equals:
             yield Option(short, value, (word,))
-        elif _takes_value(short) or (word == "-Werror" and words and _NVCC_WERROR.fullmatch(words[0])):
+        elif name == "-Werror" and _NVCC_WERROR.fullmatch(value):
+            yield Option(name, value, (word,))
+        elif re.fullmatch(r"-t[0-9]+", word):
+            yield Option("-t", word[2:], (word,))
+        elif _takes_value(short) or (word == "-Werror" and words and not words[0].startswith("-")):
             if not words:
-                findings.refuse(f"{where} ends with {word}, which needs a value", "add the value, or remove the option")
+                findings.refuse(
+                    f"{word} needs a value, but is the last of {where}", "add the value, or remove the option"
+                )
                 return
             value = words.pop(0)
             yield Option(short, value, (word, value))
@@ -79,7 +85,8 @@ def _words(flag: str) -> list[str]:
     head, _, rest = flag.strip().partition(" ")
     rest = rest.strip()
     if rest and _takes_value(_SHORT.get(head, head)):
-        return [head, rest] if head != "-mllvm" else flag.split()
+        more_options = " -" in rest and not rest.startswith(("'", '"')) and head != "-D"
+        return split_variable(flag) if more_options else [head, rest]
     is_text = head.startswith("-D") and "=" in head
     if rest and not is_text and head.startswith("-") and rest.startswith("-") and "=" not in head.partition("-X")[2]:
         return split_variable(flag)
