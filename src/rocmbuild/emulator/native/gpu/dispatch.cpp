@@ -27,7 +27,8 @@ u32 padded(u32 size) { return (size + 127) / 64 * 64; }
 Dispatch::Dispatch(const Launch& launch)
     : launch(launch),
       lds_size(launch.kernel.descriptor->lds_size + launch.dynamic_lds),
-      scratch_size((launch.kernel.descriptor->scratch_size + 3) / 4 * 4 + (launch.kernel.dynamic_stack ? kDynamicStack : 0)),
+      scratch_size((launch.kernel.descriptor->scratch_size + 3) / 4 * 4 +
+                   (launch.kernel.dynamic_stack ? kDynamicStack : 0)),
       kernargs_(padded(launch.kernel.descriptor->kernarg_size)),
       packet_(sizeof(Packet)) {
   write_arguments();
@@ -60,9 +61,16 @@ u64 Dispatch::hidden_argument(Text kind) const {
 
 void Dispatch::write_packet() {
   Extent grid = launch.grid, block = launch.block;
-  Packet packet{0, 3, {u16(block.x), u16(block.y), u16(block.z)}, 0,
-                {grid.x * block.x, grid.y * block.y, grid.z * block.z}, scratch_size, lds_size,
-                as<u64>(launch.kernel.descriptor), kernargs_.address(), {}};
+  Packet packet{0,
+                3,
+                {u16(block.x), u16(block.y), u16(block.z)},
+                0,
+                {grid.x * block.x, grid.y * block.y, grid.z * block.z},
+                scratch_size,
+                lds_size,
+                as<u64>(launch.kernel.descriptor),
+                kernargs_.address(),
+                {}};
   memcpy(packet_.data, &packet, sizeof packet);
 }
 
@@ -88,8 +96,8 @@ void Dispatch::set_scalars(Wave& wave, Extent group) const {
     for (int i = 0; wanted && i < count; ++i) wave.s[next++] = value >> 32 * i;
   };
   auto has = [&](int bit) { return descriptor.properties >> bit & 1; };
-  give(has(0), 2, 0);                                  // the scratch buffer: based at 0,
-  give(has(0), 2, u64{1} << (32 + 23) | 0xFFFFFFFF);   // unbounded, with data for each lane
+  give(has(0), 2, 0);                                 // the scratch buffer: based at 0,
+  give(has(0), 2, u64{1} << (32 + 23) | 0xFFFFFFFF);  // unbounded, with data for each lane
   give(has(1), 2, packet_.address());
   give(has(2), 2, 0);  // queue
   give(has(3), 2, kernargs_.address());
@@ -108,7 +116,7 @@ void Dispatch::set_scalars(Wave& wave, Extent group) const {
   give(descriptor.rsrc2 >> 7 & 1, 1, group.x);
   give(descriptor.rsrc2 >> 8 & 1, 1, group.y);
   give(descriptor.rsrc2 >> 9 & 1, 1, group.z);
-  give(descriptor.rsrc2 >> 10 & 1, 1, 0);         // workgroup information
+  give(descriptor.rsrc2 >> 10 & 1, 1, 0);      // workgroup information
   give(descriptor.rsrc2 & 1 && has(0), 1, 0);  // the wave's offset into scratch
 }
 
@@ -117,7 +125,8 @@ void Dispatch::set_vectors(Wave& wave) const {
   poison(wave.v, sizeof(Lanes) * clamp<u32>(kernel.vgprs, 3, kAgpr));
   poison(wave.v + kAgpr, sizeof(Lanes) * lesser<u32>(kernel.agprs, kVectors - kAgpr));
   Text target = config().target;
-  bool packed = config().generation >= 11 || target.starts("gfx90a") || target.starts("gfx94") || target.starts("gfx95");
+  bool packed =
+      config().generation >= 11 || target.starts("gfx90a") || target.starts("gfx94") || target.starts("gfx95");
   u32 dimensions = 1 + (kernel.descriptor->rsrc2 >> 11 & 3);
   for (int lane : Each{wave.exec()}) {
     Extent thread = launch.block.position(wave.index * wave.size + lane);

@@ -21,7 +21,11 @@ constexpr u32 four_times(u8 byte) { return byte * 0x01010101u; }
 }  // namespace
 
 Lds::Lds(u32 size, bool finds_races)
-    : size_(size), finds_races_(finds_races), bytes_(new u8[3 * size]), writers_(bytes_ + size), readers_(writers_ + size) {}
+    : size_(size),
+      finds_races_(finds_races),
+      bytes_(new u8[3 * size]),
+      writers_(bytes_ + size),
+      readers_(writers_ + size) {}
 
 void Lds::reset() {
   poison(bytes_, size_);

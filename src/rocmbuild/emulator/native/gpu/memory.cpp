@@ -46,7 +46,8 @@ void describe_place(u64 address, u64 size, char* text, size_t room) {
   else if (address < kGap) snprintf(text, room, "through a null pointer");
   else if (past <= before && past < kGap)
     snprintf(text, room, "ending %lu bytes past the end of an allocation of %lu bytes", past, lower.size);
-  else if (before < kGap) snprintf(text, room, "%lu bytes before the start of an allocation of %lu bytes", before, upper.size);
+  else if (before < kGap)
+    snprintf(text, room, "%lu bytes before the start of an allocation of %lu bytes", before, upper.size);
   else snprintf(text, room, "far from any allocation (host memory needs hipHostRegister, or --allow-host-memory)");
 }
 

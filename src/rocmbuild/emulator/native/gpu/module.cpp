@@ -112,8 +112,14 @@ void Module::read_record(Text record, Text& source) {
   } else if (kind == "argument") {
     kernels_.back().arguments.push_back({record.until(" "), number(), number()});
   } else if (kind == "kernel") {
-    kernels_.push_back({this, record.until(" "), as<const Descriptor*>(image_->data + number()), number(), number(),
-                        number(), bool(number()), {}});
+    kernels_.push_back({this,
+                        record.until(" "),
+                        as<const Descriptor*>(image_->data + number()),
+                        number(),
+                        number(),
+                        number(),
+                        bool(number()),
+                        {}});
   } else if (kind == "variable") {
     variables_.push_back({record.until(" "), image_->data + number(), next_number(record)});
   } else if (kind == "pointer") {

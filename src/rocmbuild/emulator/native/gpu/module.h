@@ -63,7 +63,8 @@ class Module {
 
   Line& line_at(u64 address) {
     u64 slot = (address - code_start_) / 4;
-    if (address % 4 || slot >= slots_.size() || !slots_[slot]) fail(Fault::Address, "jump to %#lx, where no instruction is", address);
+    if (address % 4 || slot >= slots_.size() || !slots_[slot])
+      fail(Fault::Address, "jump to %#lx, where no instruction is", address);
     return *slots_[slot];
   }
 

@@ -113,8 +113,9 @@ class Scheduler {
       if (!first) first = &wave(i);
       current_ = &wave(i);
       if (wave(i).pc != first->pc)
-        fail(Fault::Other, "a barrier that not all waves reach: wave %d waits at this one, and wave %d at the one at %#x",
-             i, first->index, lines_[first->index]->offset);
+        fail(Fault::Other,
+             "a barrier that not all waves reach: wave %d waits at this one, and wave %d at the one at %#x", i,
+             first->index, lines_[first->index]->offset);
       wave(i).state = Wave::Running;
     }
     lds_.pass_barrier();
@@ -147,9 +148,9 @@ void Scheduler::report(const Fault& fault) const {
   snprintf(text, sizeof text,
            "%s\nkernel: %.2000s\ninstruction: %.*s, at %#x%s%.*s\n"
            "in: wave %d of workgroup (%u, %u, %u); grid (%u, %u, %u), block (%u, %u, %u), on %s",
-           fault.message, plain ? plain : name, line.text.size, line.text.data, line.offset, line.source ? "\nsource: " : "",
-           line.source.size, line.source.data, current_->index, group_.x, group_.y, group_.z, grid.x, grid.y, grid.z,
-           block.x, block.y, block.z, config().target);
+           fault.message, plain ? plain : name, line.text.size, line.text.data, line.offset,
+           line.source ? "\nsource: " : "", line.source.size, line.source.data, current_->index, group_.x, group_.y,
+           group_.z, grid.x, grid.y, grid.z, block.x, block.y, block.z, config().target);
   free(plain);
   report_fault(text);
 }

@@ -38,8 +38,12 @@ hipError_t fill(void* start, T value, size_t count) {
 
 EXPORT hipError_t hipMalloc(void** pointer, size_t size) { return make(pointer, size, Owner::Device); }
 EXPORT hipError_t hipExtMallocWithFlags(void** pointer, size_t size, unsigned) { return hipMalloc(pointer, size); }
-EXPORT hipError_t hipMallocAsync(void** pointer, size_t size, hipStream_t stream) { return ON_STREAM(hipMalloc(pointer, size)); }
-EXPORT hipError_t hipMallocManaged(void** pointer, size_t size, unsigned) { return make(pointer, size, Owner::Managed); }
+EXPORT hipError_t hipMallocAsync(void** pointer, size_t size, hipStream_t stream) {
+  return ON_STREAM(hipMalloc(pointer, size));
+}
+EXPORT hipError_t hipMallocManaged(void** pointer, size_t size, unsigned) {
+  return make(pointer, size, Owner::Managed);
+}
 EXPORT hipError_t hipHostMalloc(void** pointer, size_t size, unsigned) { return make(pointer, size, Owner::Pinned); }
 EXPORT hipError_t hipHostAlloc(void** pointer, size_t size, unsigned) { return make(pointer, size, Owner::Pinned); }
 EXPORT hipError_t hipMallocHost(void** pointer, size_t size) { return make(pointer, size, Owner::Pinned); }
@@ -72,7 +76,8 @@ EXPORT hipError_t hipHostRegister(void* start, size_t size, unsigned) {
 EXPORT hipError_t hipHostUnregister(void* start) {
   return api([&] {
     Allocation allocation = allocation_at(as<u64>(start));
-    if (allocation.start != as<u64>(start) || allocation.owner != Owner::Registered) return hipErrorHostMemoryNotRegistered;
+    if (allocation.start != as<u64>(start) || allocation.owner != Owner::Registered)
+      return hipErrorHostMemoryNotRegistered;
     disown(allocation.start);
     return hipSuccess;
   });
@@ -105,7 +110,8 @@ EXPORT hipError_t hipMemcpy(void* to, const void* from, size_t size, hipMemcpyKi
   return api([&] {
     if (!size) return hipSuccess;
     bool both = kind == hipMemcpyDeviceToDevice;
-    if (!valid(to, size, both || kind == hipMemcpyHostToDevice) || !valid(from, size, both || kind == hipMemcpyDeviceToHost))
+    if (!valid(to, size, both || kind == hipMemcpyHostToDevice) ||
+        !valid(from, size, both || kind == hipMemcpyDeviceToHost))
       return hipErrorInvalidValue;
     memmove(to, from, size);
     return hipSuccess;
@@ -124,7 +130,8 @@ EXPORT hipError_t hipMemcpy2D(void* to, size_t to_pitch, const void* from, size_
                               size_t height, hipMemcpyKind kind) {
   hipError_t error = require(width <= to_pitch && width <= from_pitch, hipErrorInvalidPitchValue);
   for (size_t row = 0; row < height && !error; ++row)
-    error = hipMemcpy(static_cast<u8*>(to) + row * to_pitch, static_cast<const u8*>(from) + row * from_pitch, width, kind);
+    error =
+        hipMemcpy(static_cast<u8*>(to) + row * to_pitch, static_cast<const u8*>(from) + row * from_pitch, width, kind);
   return error;
 }
 
@@ -134,12 +141,12 @@ EXPORT hipError_t hipMemcpy2DAsync(void* to, size_t to_pitch, const void* from, 
 }
 
 // HIP 7 made the source of these const, so they are defined under their symbols' names, apart from the declarations.
-#define DIRECTED_COPY(name, kind)                                                             \
-  EXPORT hipError_t copy##name(void*, const void*, size_t) asm("hipMemcpy" #name);            \
-  hipError_t copy##name(void* to, const void* from, size_t size) { return hipMemcpy(to, from, size, kind); } \
+#define DIRECTED_COPY(name, kind)                                                                              \
+  EXPORT hipError_t copy##name(void*, const void*, size_t) asm("hipMemcpy" #name);                             \
+  hipError_t copy##name(void* to, const void* from, size_t size) { return hipMemcpy(to, from, size, kind); }   \
   EXPORT hipError_t copy##name##Async(void*, const void*, size_t, hipStream_t) asm("hipMemcpy" #name "Async"); \
-  hipError_t copy##name##Async(void* to, const void* from, size_t size, hipStream_t stream) { \
-    return hipMemcpyAsync(to, from, size, kind, stream);                                      \
+  hipError_t copy##name##Async(void* to, const void* from, size_t size, hipStream_t stream) {                  \
+    return hipMemcpyAsync(to, from, size, kind, stream);                                                       \
   }
 DIRECTED_COPY(HtoD, hipMemcpyHostToDevice)
 DIRECTED_COPY(DtoH, hipMemcpyDeviceToHost)

@@ -48,7 +48,9 @@ EXPORT hipError_t hipDriverGetVersion(int* version) { return answer(version, HIP
 EXPORT hipError_t hipGetDeviceCount(int* count) { return answer(count, 1); }
 EXPORT hipError_t hipGetDevice(int* device) { return answer(device, 0); }
 EXPORT hipError_t hipSetDevice(int device) { return require(device == 0, hipErrorInvalidDevice); }
-EXPORT hipError_t hipDeviceGet(hipDevice_t* handle, int device) { return device ? hipSetDevice(device) : answer(handle, 0); }
+EXPORT hipError_t hipDeviceGet(hipDevice_t* handle, int device) {
+  return device ? hipSetDevice(device) : answer(handle, 0);
+}
 EXPORT hipError_t hipSetDeviceFlags(unsigned) { return hipSuccess; }
 EXPORT hipError_t hipDeviceSetLimit(hipLimit_t, size_t) { return hipSuccess; }
 EXPORT hipError_t hipDeviceSetCacheConfig(hipFuncCache_t) { return hipSuccess; }

@@ -1,8 +1,10 @@
 // The runtime's lock, and its error reporting.
 #include <pthread.h>
+#include <stdio.h>
 
 #include "gpu/report.h"
 #include "hip/api.h"
+#include "hip/unsupported.h"
 
 namespace emu {
 namespace {
@@ -51,6 +53,12 @@ Lock::Lock() { pthread_mutex_lock(&mutex); }
 Lock::~Lock() { pthread_mutex_unlock(&mutex); }
 
 hipError_t recorded(hipError_t error) { return error == hipSuccess ? error : last_error = error; }
+
+int refuse_call(const char* name, bool& warned) {
+  if (!warned) fprintf(stderr, "rocmbuild: warning: the emulator has no %s; it returns hipErrorNotSupported\n", name);
+  warned = true;
+  return recorded(hipErrorNotSupported);
+}
 
 hipError_t failed(const Fault& fault) {
   if (!fault.reported) report_fault(fault.message);

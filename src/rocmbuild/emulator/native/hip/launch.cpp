@@ -24,7 +24,8 @@ hipError_t validate(const Launch& launch, size_t dynamic_lds) {
   Extent grid = launch.grid, block = launch.block;
   if (!grid.volume() || !block.volume() || block.volume() > kMaxThreads) return hipErrorInvalidConfiguration;
   if (u64(grid.x) * block.x > UINT32_MAX || grid.y > 65536 || grid.z > 65536) return hipErrorInvalidConfiguration;
-  if (dynamic_lds > config().lds_size - lesser(launch.kernel.descriptor->lds_size, config().lds_size)) return hipErrorInvalidValue;
+  if (dynamic_lds > config().lds_size - lesser(launch.kernel.descriptor->lds_size, config().lds_size))
+    return hipErrorInvalidValue;
   bool takes_arguments = !launch.kernel.arguments.empty() && !launch.kernel.arguments[0].kind.starts("hidden_");
   if (takes_arguments && !launch.arguments && !launch.packed) return hipErrorInvalidValue;
   return block.volume() > launch.kernel.max_threads ? hipErrorLaunchFailure : hipSuccess;
@@ -50,7 +51,8 @@ hipError_t with_kernel(const void* function, Use use) {
 // By threads and LDS alone: registers do not limit an emulated compute unit.
 int resident_blocks(const Kernel& kernel, int threads, size_t dynamic_lds) {
   size_t lds = kernel.descriptor->lds_size + dynamic_lds;
-  return lesser<size_t>(kThreadsPerComputeUnit / greater(threads, kernel.wave_size()), config().lds_size / greater<size_t>(lds, 1));
+  return lesser<size_t>(kThreadsPerComputeUnit / greater(threads, kernel.wave_size()),
+                        config().lds_size / greater<size_t>(lds, 1));
 }
 
 }  // namespace
@@ -74,7 +76,8 @@ EXPORT hipError_t __hipPopCallConfiguration(dim3* grid, dim3* block, size_t* lds
 
 EXPORT hipError_t hipLaunchKernel(const void* function, dim3 grid, dim3 block, void** arguments, size_t lds,
                                   hipStream_t stream) {
-  return with_kernel(function, [&](const Kernel& kernel) { return launch(kernel, grid, block, lds, stream, arguments, nullptr); });
+  return with_kernel(
+      function, [&](const Kernel& kernel) { return launch(kernel, grid, block, lds, stream, arguments, nullptr); });
 }
 
 EXPORT hipError_t hipModuleLaunchKernel(hipFunction_t function, unsigned grid_x, unsigned grid_y, unsigned grid_z,
@@ -86,11 +89,6 @@ EXPORT hipError_t hipModuleLaunchKernel(hipFunction_t function, unsigned grid_x,
     return launch(*as<const Kernel*>(function), {grid_x, grid_y, grid_z}, {block_x, block_y, block_z}, lds, stream,
                   arguments, extra ? extra[1] : nullptr);
   });
-}
-
-// Workgroups run one at a time, so a grid cannot wait for itself.
-EXPORT hipError_t hipLaunchCooperativeKernel(const void*, dim3, dim3, void**, unsigned, hipStream_t) {
-  return recorded(hipErrorNotSupported);
 }
 
 EXPORT hipError_t hipFuncGetAttributes(hipFuncAttributes* result, const void* function) {
@@ -114,8 +112,10 @@ EXPORT hipError_t hipFuncSetAttribute(const void* function, hipFuncAttribute att
 
 EXPORT hipError_t hipFuncSetCacheConfig(const void*, hipFuncCache_t) { return hipSuccess; }
 
-EXPORT hipError_t hipOccupancyMaxActiveBlocksPerMultiprocessor(int* blocks, const void* function, int threads, size_t lds) {
-  return with_kernel(function, [&](const Kernel& kernel) { return answer(blocks, resident_blocks(kernel, threads, lds)); });
+EXPORT hipError_t hipOccupancyMaxActiveBlocksPerMultiprocessor(int* blocks, const void* function, int threads,
+                                                               size_t lds) {
+  return with_kernel(function,
+                     [&](const Kernel& kernel) { return answer(blocks, resident_blocks(kernel, threads, lds)); });
 }
 
 EXPORT hipError_t hipOccupancyMaxActiveBlocksPerMultiprocessorWithFlags(int* blocks, const void* function, int threads,

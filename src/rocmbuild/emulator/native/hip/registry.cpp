@@ -110,10 +110,12 @@ EXPORT hipError_t hipMemcpyToSymbolAsync(const void* symbol, const void* from, s
 
 EXPORT hipError_t hipMemcpyFromSymbolAsync(void* to, const void* symbol, size_t size, size_t offset, hipMemcpyKind kind,
                                            hipStream_t stream) {
-  return with_variable(symbol, offset, size, [=](u8* from, u64) { return hipMemcpyAsync(to, from, size, kind, stream); });
+  return with_variable(symbol, offset, size,
+                       [=](u8* from, u64) { return hipMemcpyAsync(to, from, size, kind, stream); });
 }
 
-EXPORT hipError_t hipMemcpyToSymbol(const void* symbol, const void* from, size_t size, size_t offset, hipMemcpyKind kind) {
+EXPORT hipError_t hipMemcpyToSymbol(const void* symbol, const void* from, size_t size, size_t offset,
+                                    hipMemcpyKind kind) {
   return hipMemcpyToSymbolAsync(symbol, from, size, offset, kind, nullptr);
 }
 

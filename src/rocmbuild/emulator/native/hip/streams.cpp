@@ -77,7 +77,9 @@ EXPORT hipError_t hipStreamCreateWithPriority(hipStream_t* stream, unsigned flag
 EXPORT hipError_t hipStreamDestroy(hipStream_t stream) { return destroy(stream); }
 EXPORT hipError_t hipStreamSynchronize(hipStream_t stream) { return ON_STREAM(hipSuccess); }
 EXPORT hipError_t hipStreamQuery(hipStream_t stream) { return ON_STREAM(hipSuccess); }
-EXPORT hipError_t hipStreamWaitEvent(hipStream_t stream, hipEvent_t event, unsigned) { return ON_STREAM(check(is_event(event))); }
+EXPORT hipError_t hipStreamWaitEvent(hipStream_t stream, hipEvent_t event, unsigned) {
+  return ON_STREAM(check(is_event(event)));
+}
 EXPORT int hipGetStreamDeviceId(hipStream_t stream) { return is_stream(stream) ? 0 : -1; }
 EXPORT hipError_t hipStreamGetDevice(hipStream_t stream, hipDevice_t* device) { return ON_STREAM(answer(device, 0)); }
 
@@ -99,8 +101,6 @@ EXPORT hipError_t hipStreamIsCapturing(hipStream_t stream, hipStreamCaptureStatu
   return ON_STREAM(answer(status, hipStreamCaptureStatusNone));
 }
 
-EXPORT hipError_t hipStreamBeginCapture(hipStream_t, hipStreamCaptureMode) { return recorded(hipErrorNotSupported); }
-
 EXPORT hipError_t hipLaunchHostFunc(hipStream_t stream, hipHostFn_t function, void* data) {
   return ON_STREAM(function ? (function(data), hipSuccess) : recorded(hipErrorInvalidValue));
 }
@@ -118,7 +118,8 @@ EXPORT hipError_t hipEventQuery(hipEvent_t event) { return check(is_event(event)
 EXPORT hipError_t hipEventRecord(hipEvent_t event, hipStream_t stream) {
   timespec now;
   clock_gettime(CLOCK_MONOTONIC, &now);
-  return is_event(event) ? ON_STREAM(answer(&event->milliseconds, now.tv_sec * 1e3 + now.tv_nsec * 1e-6)) : check(false);
+  return is_event(event) ? ON_STREAM(answer(&event->milliseconds, now.tv_sec * 1e3 + now.tv_nsec * 1e-6))
+                         : check(false);
 }
 
 EXPORT hipError_t hipEventElapsedTime(float* milliseconds, hipEvent_t start, hipEvent_t stop) {

@@ -7,10 +7,11 @@ namespace {
 // Every instruction completes before the next begins, and there are no caches, so these have nothing to do.
 bool only_waits(Text name) {
   return name.starts("s_wait") || name.starts("s_prefetch_") ||
-         name.among("s_nop v_nop s_delay_alu s_clause s_setprio s_inst_prefetch s_set_inst_prefetch_distance "
-                    "s_icache_inv s_dcache_inv s_dcache_inv_vol s_dcache_wb s_gl1_inv s_wakeup buffer_wbinvl1 "
-                    "buffer_wbinvl1_vol buffer_gl0_inv buffer_gl1_inv buffer_inv buffer_invl2 buffer_wbl2 global_inv "
-                    "global_wb global_wbinv");
+         name.among(
+             "s_nop v_nop s_delay_alu s_clause s_setprio s_inst_prefetch s_set_inst_prefetch_distance "
+             "s_icache_inv s_dcache_inv s_dcache_inv_vol s_dcache_wb s_gl1_inv s_wakeup buffer_wbinvl1 "
+             "buffer_wbinvl1_vol buffer_gl0_inv buffer_gl1_inv buffer_inv buffer_invl2 buffer_wbl2 global_inv "
+             "global_wb global_wbinv");
 }
 
 Instruction* decode_branch(const Syntax& syntax) {

@@ -1,4 +1,5 @@
 // What the conversion and comparison instructions compute.
+#include "isa/float8.h"
 #include "isa/operation.h"
 
 namespace emu {
@@ -22,6 +23,13 @@ u32 to_u32(f64 x) { return integer(x, 0, UINT32_MAX); }
   if (top && fraction) return fraction >> (fraction_width - 1) ? 2 : 1;
   int size = top ? 3 : exponent ? 2 : fraction ? 1 : 0;
   return 1 << (negative ? 5 - size : 6 + size);
+}
+
+Pair<f32> widen_pair(Float8 format, u16 bits) { return {widen(format, bits), widen(format, bits >> 8)}; }
+u16 narrow_pair(Float8 format, f32 low, f32 high) { return narrow(format, low) | narrow(format, high) << 8; }
+
+u16 saturate_bytes(i32 low, i32 high, i32 lowest) {
+  return u8(clamp(low, lowest, lowest + 255)) | u8(clamp(high, lowest, lowest + 255)) << 8;
 }
 
 constexpr Operation kConversionTable[] = {
@@ -56,6 +64,15 @@ constexpr Operation kConversionTable[] = {
     op("v_cvt_pk_bf16_f32", [](f32 a, f32 b) { return Pair<BFloat>{a, b}; }),
     op("v_cvt_pkrtz_f16_f32 v_cvt_pk_rtz_f16_f32",
        [](f32 a, f32 b) { return Pair<Half>{toward_zero(a), toward_zero(b)}; }),
+    op("v_cvt_f32_fp8", [](u32 a) { return widen(Float8::E4M3, a); }),
+    op("v_cvt_f32_bf8", [](u32 a) { return widen(Float8::E5M2, a); }),
+    op("v_cvt_pk_f32_fp8", [](u16 a) { return widen_pair(Float8::E4M3, a); }),
+    op("v_cvt_pk_f32_bf8", [](u16 a) { return widen_pair(Float8::E5M2, a); }),
+    op("v_cvt_pk_fp8_f32", [](f32 a, f32 b) { return narrow_pair(Float8::E4M3, a, b); }),
+    op("v_cvt_pk_bf8_f32", [](f32 a, f32 b) { return narrow_pair(Float8::E5M2, a, b); }),
+    op("v_sat_pk_u8_i16", [](Pair<i16> a) { return saturate_bytes(a.low, a.high, 0); }),
+    op("v_ashr_pk_u8_i32", [](i32 a, i32 b, u32 c) { return saturate_bytes(a >> (c & 31), b >> (c & 31), 0); }),
+    op("v_ashr_pk_i8_i32", [](i32 a, i32 b, u32 c) { return saturate_bytes(a >> (c & 31), b >> (c & 31), -128); }),
     op("v_cvt_pk_u16_u32", [](u32 a, u32 b) { return lesser(a, 0xFFFFu) | lesser(b, 0xFFFFu) << 16; }),
     op("v_cvt_pk_i16_i32",
        [](i32 a, i32 b) { return Pair<i16>{i16(clamp(a, -32768, 32767)), i16(clamp(b, -32768, 32767))}; }),

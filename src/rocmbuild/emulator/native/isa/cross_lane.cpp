@@ -17,7 +17,7 @@ constexpr DppControl kDppControls[] = {
     {"row_half_mirror", [](int lane, int) { return lane ^ 7; }},
     {"row_share row_newbcast", [](int lane, int n) { return (lane & ~15) | n; }},
     {"row_xmask", [](int lane, int n) { return lane ^ n; }},
-    {"row_bcast", [](int lane, int n) { return (lane & ~n) - 1; }},
+    {"row_bcast", [](int lane, int n) { return lane > n ? (lane & ~n) - 1 : lane; }},
     {"wave_shl", [](int lane, int) { return lane < 63 ? lane + 1 : -1; }},
     {"wave_shr", [](int lane, int) { return lane - 1; }},
     {"wave_rol", [](int lane, int) { return (lane + 1) & 63; }},
@@ -106,7 +106,8 @@ Instruction* decode_swap(Syntax& syntax) {
   }
   syntax.take_any("fi bound_ctrl");  // they concern inactive lanes
   return instruction([=, span = syntax.name.has("16") ? 16 : 32](Wave& wave) {
-    if (wave.exec() != wave.all_lanes()) fail(Fault::Instruction, "the emulator only swaps rows with every lane active");
+    if (wave.exec() != wave.all_lanes())
+      fail(Fault::Instruction, "the emulator only swaps rows with every lane active");
     for (int lane = 0; lane < wave.size; ++lane) {
       if (lane & span) continue;
       u32 kept = wave.v[b][lane];

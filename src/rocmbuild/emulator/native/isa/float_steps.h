@@ -76,7 +76,8 @@ constexpr u64 kTwoOverPi[] = {
 [[gnu::noinline]] inline f64 two_over_pi_segment(f64 x, u32 segment) {
   int exponent = Format<f64>::exponent(x), start = 53 * (segment & 31) + greater(exponent - 1077, 0);
   u64 digits = 0;
-  for (int at = start; at < start + 53; ++at) digits = digits << 1 | (at < 1201 && kTwoOverPi[at / 64] >> (63 - at % 64) & 1);
+  for (int at = start; at < start + 53; ++at)
+    digits = digits << 1 | (at < 1201 && kTwoOverPi[at / 64] >> (63 - at % 64) & 1);
   return __builtin_ldexp(digits, -53 - start + (exponent >= 1968 ? 128 : 0));
 }
 

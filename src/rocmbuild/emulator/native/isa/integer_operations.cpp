@@ -48,7 +48,9 @@ u32 truth_table(u32 a, u32 b, u32 c, u32 table) {
 }
 
 [[gnu::noinline]] i64 dot(u32 a, u32 b, int width, bool is_signed) {
-  auto item = [=](u32 x, int at) { return is_signed ? sign_extend(x >> at, width) : i64(unsigned_field(x, at, width)); };
+  auto item = [=](u32 x, int at) {
+    return is_signed ? sign_extend(x >> at, width) : i64(unsigned_field(x, at, width));
+  };
   i64 sum = 0;
   for (int at = 0; at < 32; at += width) sum += item(a, at) * item(b, at);
   return sum;
@@ -85,7 +87,8 @@ constexpr Operation kTable[] = {
     op("v_lshl_add_u32", [](u32 a, u32 b, u32 c) { return (a << (b & 31)) + c; }),
     op("v_lshl_add_u64", [](u64 a, u32 b, u64 c) { return (a << (b & 7)) + c; }),
     op("v_sad_u8", [](u32 a, u32 b, u32 c) { return byte_distances(a, b) + c; }),
-    op("v_sad_u16", [](Pair<u16> a, Pair<u16> b, u32 c) { return c + distance(a.low, b.low) + distance(a.high, b.high); }),
+    op("v_sad_u16",
+       [](Pair<u16> a, Pair<u16> b, u32 c) { return c + distance(a.low, b.low) + distance(a.high, b.high); }),
     op("v_sad_u32", [](u32 a, u32 b, u32 c) { return distance(a, b) + c; }),
 
     op("v_mul_lo_u32", [](u32 a, u32 b) { return a * b; }),
@@ -99,7 +102,8 @@ constexpr Operation kTable[] = {
     op("v_mad_i32_i24", [](u32 a, u32 b, i32 c) { return i24(a) * i24(b) + c; }),
     op("v_mad_u32_u16", [](u16 a, u16 b, u32 c) { return u32(a) * b + c; }),
     op("v_mad_i32_i16", [](i16 a, i16 b, i32 c) { return a * b + c; }),
-    op("v_mad_u64_u32 v_mad_co_u64_u32", [](u32 a, u32 b, u64 c) { return Flagged<u64>{u64(a) * b + c, u64(a) * b + c < c}; }),
+    op("v_mad_u64_u32 v_mad_co_u64_u32",
+       [](u32 a, u32 b, u64 c) { return Flagged<u64>{u64(a) * b + c, u64(a) * b + c < c}; }),
     op("v_mad_i64_i32 v_mad_co_i64_i32", [](i32 a, i32 b, i64 c) { return wide_sum(__int128(i64(a) * b) + c); }),
     op("v_dot2_i32_i16 v_dot2c_i32_i16", [](u32 a, u32 b, u32 c) -> u32 { return dot(a, b, 16, true) + c; }),
     op("v_dot2_u32_u16", [](u32 a, u32 b, u32 c) -> u32 { return dot(a, b, 16, false) + c; }),

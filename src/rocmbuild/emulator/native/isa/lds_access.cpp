@@ -95,7 +95,8 @@ Instruction* decode_lds(Syntax& syntax) {
   if (!name.drop("ds_")) return nullptr;
   if (name == "read_b64_tr_b16") return decode_transposing_read(syntax);
   if (name.drop("read") || name.drop("load")) return decode_read(syntax, take_layout(syntax, name));
-  if (!name.has("xchg") && (name.drop("write") || name.drop("store"))) return decode_write(syntax, take_layout(syntax, name));
+  if (!name.has("xchg") && (name.drop("write") || name.drop("store")))
+    return decode_write(syntax, take_layout(syntax, name));
   return decode_atomic(syntax, name);
 }
 

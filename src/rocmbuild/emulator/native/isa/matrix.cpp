@@ -1,14 +1,15 @@
 // The matrix instructions D = A B + C: MFMA on CDNA and WMMA on RDNA.
 // Layouts follow the ISA guides' rules for where each element lives, which AMD's matrix calculator also prints.
+#include "isa/float8.h"
 #include "isa/instruction.h"
 
 namespace emu {
 namespace {
 
-enum class Element { F16, BF16, F32, F64, I8, U8, I32 };
+enum class Element { F16, BF16, F32, F64, I8, U8, I32, FP8, BF8 };
 
 int width(Element element) {
-  constexpr int kWidths[] = {16, 16, 32, 64, 8, 8, 32};
+  constexpr int kWidths[] = {16, 16, 32, 64, 8, 8, 32, 8, 8};
   return kWidths[int(element)];
 }
 
@@ -34,6 +35,8 @@ struct Fragment {
       case Element::I8: return i8(bits);
       case Element::U8: return u8(bits);
       case Element::I32: return i32(bits);
+      case Element::FP8: return widen(Float8::E4M3, bits);
+      case Element::BF8: return widen(Float8::E5M2, bits);
     }
   }
 
@@ -96,8 +99,8 @@ struct Product {
 Place place(int lane, int item) { return {u8(lane), u8(item)}; }
 
 Element element_named(Text name) {
-  constexpr const char* kNames[] = {"f16", "bf16 bf16_1k", "f32", "f64", "i8", "iu8", "i32"};
-  for (int i = 0; i < 7; ++i)
+  constexpr const char* kNames[] = {"f16", "bf16 bf16_1k", "f32", "f64", "i8", "iu8", "i32", "fp8", "bf8"};
+  for (int i = 0; i <= int(Element::BF8); ++i)
     if (name.among(kNames[i])) return Element(i);
   unsupported("matrix element type", name);
 }
@@ -111,7 +114,7 @@ Fragment fragment(const Operand& operand, Element element) {
   return fragment;
 }
 
-// `rest` is like f32_16x16x16_f16, f32_32x32x8f16 or f32_4x4x4_16b_f16.
+// `rest` is like f32_16x16x16_f16, f32_32x32x8f16, f32_4x4x4_16b_f16 or f32_16x16x32_fp8_bf8.
 void read_shape(Syntax& syntax, Text rest, Product& product) {
   syntax.expect(4);
   Element output = element_named(rest.until("_"));
@@ -120,11 +123,11 @@ void read_shape(Syntax& syntax, Text rest, Product& product) {
   product.depth = rest.number();
   rest.drop("_");
   if (rest.has("b_")) rest.until("b_");
-  Element input = element_named(rest);
+  Element left = element_named(rest.has("8_") ? rest.until("_") : rest), right = element_named(rest);
   if (!square || product.size > 32 || product.size * product.depth > kMostInputs) unsupported("shape of", syntax.name);
   product.d = {{Value::Vector, false, u16(syntax[0].vector())}, output};
-  product.a = fragment(syntax[1], input);
-  product.b = fragment(syntax[2], input);
+  product.a = fragment(syntax[1], left);
+  product.b = fragment(syntax[2], right);
   product.c = fragment(syntax[3], output);
 }
 
@@ -173,7 +176,8 @@ Instruction* decode_wmma(Syntax& syntax, Product& product) {
   return instruction([product, repeats](Wave& wave) {
     if (wave.size != 32) fail(Fault::Instruction, "the emulator runs WMMA only in 32-lane waves");
     if (!wave.exec()) return;
-    if (wave.exec() != wave.all_lanes()) fail(Fault::Other, "WMMA needs every lane active, and EXEC is %#lx", wave.exec());
+    if (wave.exec() != wave.all_lanes())
+      fail(Fault::Other, "WMMA needs every lane active, and EXEC is %#lx", wave.exec());
     if (repeats) require_repeated(wave, product.a, 'A'), require_repeated(wave, product.b, 'B');
     product.run(wave);
   });

@@ -25,7 +25,9 @@ struct Resource {
   bool per_lane;  // the hardware interleaves the lanes' data, as scratch needs
 
   Resource(const Wave& wave, int reg)
-      : base(wave.pair(reg) & low_bits(48)), stride(wave.s[reg + 1] >> 16 & 0x3FFF), records(wave.s[reg + 2]),
+      : base(wave.pair(reg) & low_bits(48)),
+        stride(wave.s[reg + 1] >> 16 & 0x3FFF),
+        records(wave.s[reg + 2]),
         per_lane(wave.s[reg + 3] >> 23 & 1) {}
 };
 
@@ -95,7 +97,8 @@ Instruction* load(Address address, Transfer transfer, int result) {
   return instruction([=](Wave& wave) {
     Access access(address, wave, "reads");
     for (int lane : Each{wave.exec()}) {
-      u32 data[4] = {}, size = address.space == Space::Buffer ? access.within_buffer(lane, transfer.size) : transfer.size;
+      u32 data[4] = {},
+          size = address.space == Space::Buffer ? access.within_buffer(lane, transfer.size) : transfer.size;
       u64 at = access.of(lane);
       if (access.in_lds(at)) wave.lds->read(wave.index, at, data, size);
       else if (size) copy(data, access.pointer(at, lane, size), size);
@@ -125,7 +128,8 @@ Instruction* update(Address address, Atomic atomic, int source, int result) {
       u64 at = access.of(lane), old = 0;
       if (address.space != Space::Buffer || access.within_buffer(lane, atomic.size) == atomic.size) {
         if (at % atomic.size) fail(Fault::Address, "lane %d has a misaligned atomic at %#lx", lane, at);
-        u8* memory = access.in_lds(at) ? wave.lds->update(wave.index, at, atomic.size) : access.pointer(at, lane, atomic.size);
+        u8* memory =
+            access.in_lds(at) ? wave.lds->update(wave.index, at, atomic.size) : access.pointer(at, lane, atomic.size);
         u64 expected = atomic.compares ? atomic.read(wave, source + atomic.size / 4, lane) : 0;
         old = atomic.apply(memory, atomic.read(wave, source, lane), expected);
       }
@@ -195,7 +199,8 @@ Instruction* decode_scalar_load(Syntax& syntax) {
     // The compiler widens an aligned load to a size that exists, so its end may overhang. That part reads as poison.
     Allocation allocation = allocation_at(address);
     u64 present = size;
-    if (allocation.size && address % size == 0) present = lesser<u64>(size, allocation.start + allocation.size - address);
+    if (allocation.size && address % size == 0)
+      present = lesser<u64>(size, allocation.start + allocation.size - address);
     else if (!allocation.holds(address, size)) allocation_for(address, size, "reads", -1);
     u32 data[16] = {};
     if (present < size) poison(data, size);

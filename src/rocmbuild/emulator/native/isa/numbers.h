@@ -82,7 +82,7 @@ struct BFloat {
   operator f32() const { return as<f32>(u32(bits) << 16); }
 };
 
-// Two 16-bit values in one register.
+// Two values in one register, or in two if they have 32 bits.
 template <class T>
 struct Pair {
   T low, high;

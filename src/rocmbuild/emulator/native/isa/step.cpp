@@ -44,7 +44,8 @@ template <int Size>
 
 // Also removes from `writes` the lanes that the primitive leaves alone.
 template <int Size>
-[[gnu::noinline]] Input move_across(const Dpp& dpp, const Wave& wave, Input input, bool wide, Buffer& buffer, u64& writes) {
+[[gnu::noinline]] Input move_across(const Dpp& dpp, const Wave& wave, Input input, bool wide, Buffer& buffer,
+                                    u64& writes) {
   u64 readable = dpp.fetch_inactive ? wave.all_lanes() : wave.exec(), found = 0;
   EACH_LANE {
     int from = dpp.source[lane];
@@ -69,8 +70,10 @@ template <int Size>
     else EACH_LANE x[lane] = x[lane] << up >> down;
   }
   if (source.widens) EACH_LANE x[lane] = as<u32>(f32(as<Half>(u16(x[lane]))));
-  if (int halves = source.halves; halves != 0b10)
-    EACH_LANE x[lane] = u16(x[lane] >> 16 * (halves & 1)) | x[lane] >> 16 * (halves >> 1) << 16;
+  if (source.halves != 0b10) {
+    int low = 16 * (source.halves & 1), high = 16 * (source.halves >> 1);
+    EACH_LANE x[lane] = u16(x[lane] >> low) | x[lane] >> high << 16;
+  }
   EACH_LANE x[lane] = (x[lane] & ~clear) ^ flip;
   if (flushes) EACH_LANE x[lane] = as<u32>(flush(as<f32>(x[lane])));
   return wide ? Input{input.low, x} : Input{x, nullptr};
@@ -104,7 +107,8 @@ u64 compute(const Step& step, const Wave& wave, Output& output) {
   for (int i = 0; i < operation.arity; ++i) {
     const Source& source = step.sources[i];
     inputs[i] = read<Size>(wave, source, buffers[i]);
-    if (i == 0 && step.dpp.present) inputs[0] = move_across<Size>(step.dpp, wave, inputs[0], source.value.wide, moved, writes);
+    if (i == 0 && step.dpp.present)
+      inputs[0] = move_across<Size>(step.dpp, wave, inputs[0], source.value.wide, moved, writes);
     bool flushed = flushes && source.type == Type::F32;
     if (flushed || source.modified()) inputs[i] = modify<Size>(source, inputs[i], flushed, buffers[i]);
   }
@@ -187,7 +191,8 @@ Instruction* vector_instruction(const Step& step) {
 }
 
 Instruction* vector_instruction(const Step& first, const Step& second) {
-  return instruction([=](Wave& wave) { wave.size == 32 ? run<32>(first, second, wave) : run<64>(first, second, wave); });
+  return instruction(
+      [=](Wave& wave) { wave.size == 32 ? run<32>(first, second, wave) : run<64>(first, second, wave); });
 }
 
 }  // namespace emu

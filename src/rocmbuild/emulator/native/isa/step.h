@@ -29,8 +29,8 @@ struct Source {
   Type type = Type::None;
   Field field{};
   bool sign_extends = false;
-  bool widens = false;     // from f16 to f32
-  u8 halves = 0b10;        // of a pair: which half gives the low value (bit 0) and which the high
+  bool widens = false;      // from f16 to f32
+  u8 halves = 0b10;         // of a pair: which half gives the low value (bit 0) and which the high
   u32 clear = 0, flip = 0;  // sign bits, for abs and neg
 
   bool modified() const { return !field.whole() || widens || halves != 0b10 || clear || flip; }

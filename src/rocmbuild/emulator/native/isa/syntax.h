@@ -18,16 +18,28 @@ struct Bit {
   u32 set;
 };
 
-template <class T> constexpr Type type_of = sizeof(T) == 2 ? Type::B16 : sizeof(T) == 4 ? Type::B32 : Type::B64;
-template <> inline constexpr Type type_of<Bit> = Type::Bit;
-template <> inline constexpr Type type_of<bool> = Type::Bit;
-template <> inline constexpr Type type_of<Half> = Type::F16;
-template <> inline constexpr Type type_of<BFloat> = Type::BF16;
-template <> inline constexpr Type type_of<f32> = Type::F32;
-template <> inline constexpr Type type_of<Pair<Half>> = Type::PairF16;
-template <> inline constexpr Type type_of<Pair<BFloat>> = Type::PairBF16;
-template <> inline constexpr Type type_of<i64> = Type::I64;
-template <> inline constexpr Type type_of<f64> = Type::F64;
+template <class T>
+constexpr Type type_of = sizeof(T) == 2   ? Type::B16
+                         : sizeof(T) == 4 ? Type::B32
+                                          : Type::B64;
+template <>
+inline constexpr Type type_of<Bit> = Type::Bit;
+template <>
+inline constexpr Type type_of<bool> = Type::Bit;
+template <>
+inline constexpr Type type_of<Half> = Type::F16;
+template <>
+inline constexpr Type type_of<BFloat> = Type::BF16;
+template <>
+inline constexpr Type type_of<f32> = Type::F32;
+template <>
+inline constexpr Type type_of<Pair<Half>> = Type::PairF16;
+template <>
+inline constexpr Type type_of<Pair<BFloat>> = Type::PairBF16;
+template <>
+inline constexpr Type type_of<i64> = Type::I64;
+template <>
+inline constexpr Type type_of<f64> = Type::F64;
 
 // An operand with its constant, if it is one, turned into bits.
 struct Value {

@@ -10,9 +10,9 @@ struct Format {
 };
 
 constexpr Format kFormats[] = {
-    {"ubyte byte u8 b8", 1},  {"sbyte i8", 1, true}, {"ushort short u16 b16", 2}, {"sshort i16", 2, true},
-    {"dword b32", 4},         {"dwordx2 b64", 8},    {"dwordx3 b96", 12},         {"dwordx4 b128", 16},
-    {"dwordx8 b256", 32},     {"dwordx16 b512", 64},
+    {"ubyte byte u8 b8", 1}, {"sbyte i8", 1, true}, {"ushort short u16 b16", 2}, {"sshort i16", 2, true},
+    {"dword b32", 4},        {"dwordx2 b64", 8},    {"dwordx3 b96", 12},         {"dwordx4 b128", 16},
+    {"dwordx8 b256", 32},    {"dwordx16 b512", 64},
 };
 
 struct Combination {

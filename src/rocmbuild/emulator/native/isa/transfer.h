@@ -40,7 +40,9 @@ struct Atomic {
 
   // Returns the old value.
   u64 apply(u8* memory, u64 data, u64 expected) const;
-  u64 read(const Wave& wave, int reg, int lane) const { return Value{Value::Vector, size == 8, u16(reg)}.at(wave, lane); }
+  u64 read(const Wave& wave, int reg, int lane) const {
+    return Value{Value::Vector, size == 8, u16(reg)}.at(wave, lane);
+  }
   void write(Wave& wave, int reg, int lane, u64 value) const {
     wave.v[reg][lane] = value;
     if (size == 8) wave.v[reg + 1][lane] = value >> 32;

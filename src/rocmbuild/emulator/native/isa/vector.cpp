@@ -14,29 +14,23 @@ const Operation* find(const Operations& table, Text name) {
   return nullptr;
 }
 
-// The operation `v_<stem>`.
-const Operation* find_stem(Text stem) {
+// The operation `v_<stem>`. On an integer instruction, `clamp` selects another one, which saturates.
+const Operation* take_operation(Syntax& syntax, Text stem) {
   char name[64];
   snprintf(name, sizeof name, "v_%.*s", stem.size, stem.data);
+  if (const Operation* found = find(kSaturatingOperations, name); found && syntax.take("clamp")) return found;
   if (const Operation* found = find(kIntegerOperations, name)) return found;
   if (const Operation* found = find(kFloatOperations, name)) return found;
   return find(kConversions, name);
 }
 
-// `clamp` limits a float to [0, 1], and makes an integer instruction saturate.
+// `clamp` limits a float to [0, 1].
 void take_output_modifiers(Syntax& syntax, Step& step) {
   Type type = step.operation->result;
   if (type == Type::F16 || type == Type::F32 || type == Type::F64) {
     step.clamps = syntax.take("clamp");
     step.scale = f32(syntax.take_number("mul", 1)) / syntax.take_number("div", 1);
   }
-}
-
-const Operation* find_with_clamp(Syntax& syntax, Text stem) {
-  char name[64];
-  snprintf(name, sizeof name, "v_%.*s", stem.size, stem.data);
-  const Operation* saturating = find(kSaturatingOperations, name);
-  return saturating && syntax.take("clamp") ? saturating : find_stem(stem);
 }
 
 u32 sign_bit(Type type) { return is_narrow(type) ? 0x8000 : 0x80000000; }
@@ -96,7 +90,8 @@ void take_halves(Syntax& syntax, Text stem, Step& step) {
     return;
   }
   // On gfx9 the instructions inherited from gfx8 clear the other half. All later ones keep it.
-  bool inherited = stem.has("legacy") || (operation.arity < 3 && !stem.among("add_i16 sub_i16"));
+  bool inherited =
+      stem.has("legacy") || (operation.arity < 3 && !stem.among("add_i16 sub_i16 cvt_pk_fp8_f32 cvt_pk_bf8_f32"));
   step.field = high >> sources || syntax[0].high ? kHighHalf : kLowHalf;
   step.rest = syntax.generation == 9 && inherited ? Step::Zeros : Step::Kept;
 }
@@ -146,7 +141,7 @@ bool decode_compare(Syntax& syntax, Text stem, Step& step) {
 }
 
 bool decode_arithmetic(Syntax& syntax, Text stem, Step& step) {
-  if (!(step.operation = find_with_clamp(syntax, stem))) return false;
+  if (!(step.operation = take_operation(syntax, stem))) return false;
   step.result = step.uniform ? syntax[0].scalar() : syntax[0].vector();
   if (step.operation->flagged) step.flag = syntax[1].scalar();
   read_sources(syntax, stem, 1 + step.operation->flagged, step);
@@ -158,6 +153,7 @@ bool decode_step(Syntax& syntax, Text stem, Step& step) {
   if (stem.among("dot4_i32_iu8 dot8_i32_iu4")) stem = dot_by_sign(syntax, stem);
   if (!(stem.starts("cmp") ? decode_compare(syntax, stem, step) : decode_arithmetic(syntax, stem, step))) return false;
   step.dpp = take_dpp(syntax);
+  if (stem.among("cvt_f32_fp8 cvt_f32_bf8")) step.sources[0].field = {u8(8 * syntax.take_number("byte_sel")), 8};
   if (syntax.sdwa) take_sdwa(syntax, step);
   else if (stem.starts("fma_mix")) take_mixed(syntax, stem, step);
   else if (stem.starts("dot2_f32")) take_dot(syntax, step);
@@ -175,7 +171,7 @@ void pick(Source& source, bool high) {
 // A packed instruction is the ordinary one twice, on 16-bit halves or on the registers of a pair.
 Instruction* decode_packed(Syntax& syntax, Text stem) {
   Step both;
-  if (!(both.operation = find_with_clamp(syntax, stem))) return nullptr;
+  if (!(both.operation = take_operation(syntax, stem))) return nullptr;
   both.result = syntax[0].vector();
   bool moves = stem == "mov_b32";  // each half of the result has a source of its own
   if (!moves) read_sources(syntax, stem, 1, both);

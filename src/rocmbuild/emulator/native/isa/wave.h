@@ -23,16 +23,16 @@ struct Wave {
   alignas(64) Lanes v[kVectors];
   u32 s[kScalars];
   bool scc;
-  u32 mode;         // the MODE hardware register
-  u32 indexed;      // which operands s_set_gpr_idx_on has made relative to M0
-  bool signalled;   // between s_barrier_signal and s_barrier_wait
-  u64 pc;           // of the next instruction
+  u32 mode;        // the MODE hardware register
+  u32 indexed;     // which operands s_set_gpr_idx_on has made relative to M0
+  bool signalled;  // between s_barrier_signal and s_barrier_wait
+  u64 pc;          // of the next instruction
   State state;
-  int size;         // 32 or 64 lanes
-  int index;        // within the workgroup
-  u64 clock;        // instructions run so far
+  int size;   // 32 or 64 lanes
+  int index;  // within the workgroup
+  u64 clock;  // instructions run so far
   Lds* lds;
-  u8* scratch;      // scratch_size bytes for each lane
+  u8* scratch;  // scratch_size bytes for each lane
   u32 scratch_size;
 
   u64 pair(int reg) const { return s[reg] | u64(s[reg + 1]) << 32; }
