@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import argparse
 import json
+import math
 import os
 import re
 import resource
@@ -33,7 +34,6 @@ from rocmbuild.sources import open_source
 CHECKOUT = Path(__file__).resolve().parents[1]
 BOTH = ("gfx942", "gfx1100")
 MAX_LINES = 60
-MAX_SECONDS_TO_REFUSE = 10
 
 
 class Unmet(Exception):
@@ -47,6 +47,7 @@ class Case:
     targets: tuple[str, ...] = ("gfx1100",)
     imports: tuple[str, ...] = ()
     words: tuple[str, ...] = ()  # that a refusal must hold
+    seconds: float = math.inf  # that a refusal may take
     packages: tuple[str, ...] = ()  # Debian's, beyond the usual toolchain
 
 
@@ -116,7 +117,7 @@ def is_refused(case: Case, scratch: Path) -> str:
         message = rocmbuild("wheel", root, "--targets", ",".join(case.targets), "-w", scratch, status=1).stderr
         seconds = time.monotonic() - began
     require(all(word in message for word in case.words), f"the refusal lacks one of {case.words}:\n{message}")
-    require(seconds < MAX_SECONDS_TO_REFUSE, f"the refusal took {seconds:.0f} s")
+    require(seconds < case.seconds, f"the refusal took {seconds:.0f} s")
     return (
         f"refused for {' and '.join(case.targets)} {seconds:.1f} s after unpacking, naming {' and '.join(case.words)}"
     )
@@ -144,7 +145,7 @@ CASES = {
     "mamba-2.2.5": Case("mamba-ssm==2.2.5", matches_torch, BOTH, ("selective_scan_cuda",)),
     "mamba-2.3.2": Case("mamba-ssm==2.3.2.post1", matches_torch, BOTH, ("selective_scan_cuda",)),
     "flash-attn": Case("flash-attn==2.8.3", compiles_samples, ("gfx942",)),
-    "flash-attn-radeon": Case("flash-attn==2.8.3", is_refused, words=("rocmbuild-kernels", "Triton")),
+    "flash-attn-radeon": Case("flash-attn==2.8.3", is_refused, words=("rocmbuild-kernels", "Triton"), seconds=10),
     "ctransformers": Case("ctransformers==0.2.27", builds, packages=("libhipblas-dev", "librocblas-dev")),
     "bitsandbytes": Case(
         "git+https://github.com/bitsandbytes-foundation/bitsandbytes",
@@ -153,7 +154,7 @@ CASES = {
         packages=("libhipblas-dev", "librocblas-dev", "libhipblaslt-dev", "libhiprand-dev"),
     ),
     "transformer-engine": Case(
-        "git+https://github.com/ROCm/TransformerEngine", is_refused, ("gfx942",), words=("roctx64",)
+        "git+https://github.com/ROCm/TransformerEngine", is_refused, ("gfx942",), words=("needs",), seconds=10
     ),
     "spatial-correlation-sampler": Case(
         "spatial-correlation-sampler==0.5.0", builds, imports=("spatial_correlation_sampler",)

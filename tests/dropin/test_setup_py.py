@@ -100,26 +100,60 @@ def test_gates_open(load, gate):
     assert project.extensions[0].has_device_code
 
 
-def test_a_prebuilt_wheel_is_never_downloaded(load, publish):
-    prebuilt = publish("demo", "1.0")
+@pytest.mark.parametrize(
+    "fetch",
+    [
+        "urllib.request.urlretrieve(PREBUILT.as_uri(), self.dist_dir + '/' + PREBUILT.name)",
+        "shutil.copy(PREBUILT, self.dist_dir)",
+        "sys.exit('no wheel for this machine')",
+    ],
+)
+def test_a_prebuilt_wheel_never_takes_the_builds_place(load, publish, fetch):
     project, notes, _ = load(
         PLAIN,
         f"""
-        import urllib.error, urllib.request
+        import pathlib, urllib.request
         from setuptools.command.bdist_wheel import bdist_wheel
+        PREBUILT = pathlib.Path({str(publish("demo", "1.0"))!r})
 
         class Cached(bdist_wheel):
             def run(self):
-                try:
-                    os.makedirs(self.dist_dir, exist_ok=True)
-                    urllib.request.urlretrieve({prebuilt.as_uri()!r}, self.dist_dir + "/{prebuilt.name}")
-                except urllib.error.HTTPError:
-                    super().run()
+                os.makedirs(self.dist_dir, exist_ok=True)
+                {fetch}
         """,
         KERNELS.replace("version=", "cmdclass={'bdist_wheel': Cached}, version="),
     )
     assert project.extensions[0].has_device_code
-    assert "kept from downloading" in notes
+    assert not project.base_wheel.name.endswith("any.whl")
+    assert "Cached was passed over" in notes
+
+
+def test_a_download_of_a_wheel_finds_none(load, publish):
+    script = f"""
+        import urllib.error, urllib.request
+        try:
+            urllib.request.urlopen({publish("demo", "1.0").as_uri()!r})
+            sys.exit("it was opened")
+        except urllib.error.HTTPError as error:
+            assert error.code == 404
+        """
+    assert "kept from downloading" in load(PLAIN, script, KERNELS)[1]
+
+
+@pytest.mark.parametrize(
+    ("method", "file_name", "note"),
+    [
+        ("def build_extension(self, ext): subprocess.check_call(['nvcc', *ext.sources])", "", "CalledProcessError"),
+        ("def run(self): pass", "", "built as declared"),
+        ("def run(self): super().run(); os.rename(self.get_outputs()[0], self.build_lib + '/demo/c.so')", "c.so", ""),
+    ],
+)
+def test_a_build_ext_subclass_cannot_keep_its_extensions_from_being_built(load, method, file_name, note):
+    subclass = f"from setuptools.command.build_ext import build_ext\nclass Own(build_ext):\n    {method}\n"
+    project, notes, _ = load(PLAIN, subclass, KERNELS.replace("version=", "cmdclass={'build_ext': Own}, version="))
+    assert [(each.name, each.file_name) for each in project.extensions] == [("demo._C", file_name)]
+    assert not [name for name in zipfile.ZipFile(project.base_wheel).namelist() if ".so" in name]
+    assert note in notes
 
 
 def test_no_device_code_is_a_failure_that_names_the_switch(load, monkeypatch):

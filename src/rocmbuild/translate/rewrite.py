@@ -24,6 +24,11 @@ _WORD = re.compile(r"\w+", re.ASCII)
 _OWN_PORT = r"(?P<own>\#[ \t]*define[ \t]+\w+(?=\W[^\n]*\b_*(?:hip|HIP)))"
 # Editors break `<<<` and `>>>` apart. nvcc accepts that and clang does not.
 _SPACED_LAUNCH = re.compile(r"<<([ \t]+)<(?!<)([^;]*?)>([ \t]*)>([ \t]*)>(?=\s*\()")
+# A library that tells the two compilers apart by itself, and would take HIP for CUDA if `__CUDACC__` were renamed.
+_DETECTS_HIP = re.compile(
+    r"(?m)^[ \t]*\#[ \t]*(?:elif(?!.*__CUDACC__).*\b__HIP(?:CC)?__"
+    r"|if(?!.*__CUDACC__).*\b__HIP(?:CC)?__.*\n(?:.*\n){0,3}[ \t]*\#[ \t]*define[ \t]+\w*HIP)"
+)
 _CUB = re.compile(r"(?<![\w.])(?<!\w::)cub(?=\s*::)|(?<=\bnamespace )cub\b(?!\s*=)")
 
 
@@ -44,7 +49,10 @@ def rewrite(text: str, dictionary: Dictionary, local_includes: Collection[str]) 
         return _HOLE
 
     code = _NOT_CODE.sub(cut_out, text)
-    code = _rename(code, dictionary.renames(words_of(code)))
+    renames = dictionary.renames(words_of(code))
+    if "__CUDACC__" in renames and _DETECTS_HIP.search(code):
+        del renames["__CUDACC__"]
+    code = _rename(code, renames)
     code = _SPACED_LAUNCH.sub(r"<<<\1\2>>>\3\4", code)
     if "cub" in code:
         code = _CUB.sub("hipcub", code)

@@ -8,7 +8,6 @@ import shutil
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from rocmbuild.detect import detect
 from rocmbuild.errors import BuildError, Findings, refusal
@@ -59,7 +58,7 @@ def load(workspace: Workspace, settings: Settings, machine: Machine, findings: F
         )
         for name, record in report["extensions"].items()
     )
-    _check_declared(report, extensions, run, identity, findings)
+    _check_declared(extensions, run, identity, findings)
     findings.raise_problems()
     return Project(report["name"], report["version"], extensions, out_dir / report["made"])
 
@@ -79,9 +78,8 @@ def run_hook(workspace: Workspace, settings: Settings, hook: str, out_dir: Path)
 def _prepare(run: Run, identity: Identity, findings: Findings) -> tuple[Run, Recipe]:
     """Settle the targets and the recipe, which setup.py has to be told before it can declare anything."""
     settings, machine, found = run.settings, run.machine, Findings()
-    has_kernels = any(Path(name).suffix in DEVICE_SUFFIXES for name in run.project_files)
     in_table = read_table(run.workspace.root).get("extension")
-    if not (_MENTIONS_GPU.search(run.text) or (has_kernels and not in_table)):
+    if not (_MENTIONS_GPU.search(run.text) or (run.has_kernel_files and not in_table)):
         return run, Recipe()
     needs_torch = bool(_MENTIONS_TORCH.search(run.text))
     platform, targets = choose(settings, machine, found, needs_torch)
@@ -94,18 +92,17 @@ def _prepare(run: Run, identity: Identity, findings: Findings) -> tuple[Run, Rec
     recipe = find_recipe(identity, settings, machine.environment) if platform == "rocm" else Recipe()
     targets = apply.admit(recipe, identity, run.workspace.stage, settings, machine, findings) or targets
     variables = apply.variables(recipe, machine, targets, findings)
-    return replace(
-        run, platform=platform, targets=targets, variables=variables, expects_kernels=recipe.device_code
-    ), recipe
+    run = replace(run, platform=platform, targets=targets, variables=variables, expects_kernels=recipe.device_code)
+    return run, recipe
 
 
 def _may_do_without_gpu(run: Run, needs_torch: bool) -> bool:
-    """Only where nothing speaks of a GPU: no setting, no GPU present, and torch for the CPU or optional extensions."""
+    """Only for optional extensions, or where nothing speaks of a GPU: no setting, none present, and torch for CPUs."""
     settings, machine = run.settings, run.machine
-    flavour = machine.torch.flavour if machine.torch else None
-    if settings.targets or settings.platform or machine.gpus or (needs_torch and flavour == "rocm"):
-        return False
-    return (needs_torch and flavour == "cpu") or bool(re.search(r"\boptional\s*=\s*True", run.text))
+    flavour = machine.torch.flavour if needs_torch and machine.torch else None
+    if re.search(r"\boptional\s*=\s*True", run.text):
+        return flavour != "rocm"
+    return flavour == "cpu" and not (settings.targets or settings.platform or machine.gpus)
 
 
 def _with_recipe(extension: Extension, recipe: Recipe, shims: tuple[Path, ...], excluded: frozenset[Path]) -> Extension:
@@ -119,9 +116,7 @@ def _with_recipe(extension: Extension, recipe: Recipe, shims: tuple[Path, ...], 
     )
 
 
-def _check_declared(
-    report: dict[str, Any], extensions: tuple[Extension, ...], run: Run, identity: Identity, findings: Findings
-) -> None:
+def _check_declared(extensions: tuple[Extension, ...], run: Run, identity: Identity, findings: Findings) -> None:
     stage = run.workspace.stage
     sources = [source for extension in extensions for source in extension.sources]
     if missing := [os.path.relpath(source, stage) for source in sources if not source.is_file()]:
@@ -129,13 +124,9 @@ def _check_declared(
         raise refusal(
             f"setup.py of {identity} lists sources that are missing: {listed}", _how_to_get_sources(identity, stage)
         )
-    if skipped := sorted(report["declared"].keys() - set(report["built"])):
-        raise refusal(
-            f"setup.py declares {', '.join(skipped)}, but its build commands never hand that to setuptools to compile",
-            "have its `build_ext` and `bdist_wheel` call their base class; or add a recipe with `own-backend = true`, "
-            "and use `rocmbuild wheel`",
-        )
-    if run.expects_kernels and not any(extension.has_device_code or extension.cuda_api for extension in extensions):
+    # With no kernel files anywhere, an extension that only calls GPU libraries is all that there can be.
+    on_gpu = any(each.has_device_code or (each.cuda_api and not run.has_kernel_files) for each in extensions)
+    if run.expects_kernels and not on_gpu:
         switches = sorted(name for name in run.variables_read if run.machine.environment.get(name))
         unset = f"unset whichever of {', '.join(switches)} turns its GPU code off, or " if switches else ""
         findings.refuse(

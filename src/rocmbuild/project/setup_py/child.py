@@ -8,14 +8,18 @@ from __future__ import annotations
 import importlib
 import json
 import os
+import re
+import shutil
 import site
 import sys
 import traceback
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 from . import gates
 
+_DOWNLOADS = re.compile(r"(?i)url|download|request")
 _PLACEHOLDER = b"rocmbuild compiles this extension: "
 
 
@@ -37,9 +41,13 @@ class _Recorder:
             run_commands(dist)
 
         def run_one(dist: Any, name: str) -> None:
-            run_command(dist, name)
-            if name == "build_ext":
-                self._remove_placeholders(Path(dist.get_command_obj(name).build_lib))
+            if name == "bdist_wheel" and dist.ext_modules:
+                self._make_wheel(dist, lambda: run_command(dist, name))
+            elif name == "build_ext" and not dist.have_run.get(name):
+                self._build_extensions(dist, lambda: run_command(dist, name))
+            else:
+                run_command(dist, name)
+            dist.have_run[name] = 1
 
         distribution.run_commands, distribution.run_command = run_all, run_one
         if packed := self.job["sdist_files"]:
@@ -54,6 +62,53 @@ class _Recorder:
             if not extension.sources and self.job["hook"] == "build_wheel":
                 self.report["external"] = extension.name
                 raise SystemExit(f"{extension.name} has no sources")
+
+    def _make_wheel(self, dist: Any, run: Callable[[], None]) -> None:
+        """A `bdist_wheel` subclass that fetches a wheel, or in any way builds none, gives way to its base class."""
+        command = dist.get_command_obj("bdist_wheel")
+        base: Any = next(
+            each for each in type(command).__mro__ if each.__module__.startswith(("setuptools.", "wheel."))
+        )
+        if type(command).run is base.run:
+            run()
+            return
+        if not _DOWNLOADS.search(" ".join(command.run.__code__.co_names)):
+            try:
+                run()
+            except (Exception, SystemExit):
+                if self.report["built"]:
+                    raise
+                traceback.print_exc()
+            if self.report["built"]:
+                return
+        self.report["notes"].append(
+            f"setup.py's {type(command).__name__} was passed over, so no prebuilt wheel is used"
+        )
+        command.ensure_finalized()
+        shutil.rmtree(command.dist_dir, ignore_errors=True)
+        base.run(command)
+
+    def _build_extensions(self, dist: Any, run: Callable[[], None]) -> None:
+        """What a `build_ext` subclass fails on, or keeps to itself, is taken as it then stands."""
+        command, failure = dist.get_command_obj("build_ext"), ""
+        try:
+            run()
+        except (Exception, SystemExit) as error:
+            if type(command).__module__.startswith(("setuptools.", "distutils.")):
+                raise
+            traceback.print_exc()
+            failure = f" ({type(error).__name__}: {str(error)[:200]})"
+        if left := [each for each in dist.ext_modules if each.name not in self.report["built"]]:
+            plain = importlib.import_module("setuptools.command.build_ext").build_ext(dist)
+            plain.ensure_finalized()
+            plain.extensions, plain.get_ext_filename = left, command.get_ext_filename
+            plain.run()
+        if failure or left:
+            name = type(command).__name__
+            self.report["notes"].append(
+                f"setup.py's {name} did not finish{failure}; its extensions are built as declared"
+            )
+        self._remove_placeholders(Path(dist.get_command_obj("build").build_lib))
 
     def _record(self, command: Any, extension: Any) -> None:
         compiler, name = command.compiler, command.get_ext_fullname(extension.name)

@@ -70,6 +70,10 @@ class Run:
         return (self.workspace.stage / "setup.py").read_text(errors="replace")
 
     @cached_property
+    def has_kernel_files(self) -> bool:
+        return any(Path(name).suffix in DEVICE_SUFFIXES for name in self.project_files)
+
+    @cached_property
     def variables_read(self) -> dict[str, str]:
         """The variables that setup.py reads, each with the value that it compares it to, if that shows."""
         return dict(sorted(_VARIABLE_READ.findall(self.text)))
@@ -149,6 +153,7 @@ class Run:
             environment["GPU_ARCHS"] = ";".join(dict.fromkeys(target.members[0] for target in self.targets))
         if cuda_home:
             environment |= dict.fromkeys(("CUDA_HOME", "CUDA_PATH"), str(cuda_home))
+            environment["TORCH_CUDA_ARCH_LIST"] = "8.0"
             environment["PATH"] = os.pathsep.join([str(cuda_home / "bin"), environment.get("PATH", os.defpath)])
         return environment | dict(self.variables)
 
@@ -192,8 +197,7 @@ class Run:
 def _has_kernels(report: dict[str, Any]) -> bool:
     built = (record["sources"] for record in report["extensions"].values())
     sources = (source for sources in (*report["declared"].values(), *built) for source in sources)
-    by_cuda_extension = any(record["made_by"] == "CUDAExtension" for record in report["extensions"].values())
-    return by_cuda_extension or any(Path(source).suffix in DEVICE_SUFFIXES for source in sources)
+    return any(Path(source).suffix in DEVICE_SUFFIXES for source in sources)
 
 
 def _gpu(target: Target, feign_cuda: bool) -> dict[str, object]:
