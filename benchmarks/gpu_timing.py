@@ -27,7 +27,7 @@ def device_microseconds(call: Callable[[], object], repeats: int = 15) -> float:
     return statistics.median(float(start.elapsed_time(end)) for start, end in pairs) * 1e3
 
 
-def wall_microseconds(call: Callable[[], object], calls: int = 200, repeats: int = 5) -> float:
+def wall_microseconds(call: Callable[[], object], calls: int = 100, repeats: int = 15) -> float:
     """Median wall time per call of calls made back to back, Python overhead included."""
     call()
     samples = []

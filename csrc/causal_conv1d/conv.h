@@ -13,8 +13,8 @@ constexpr int kWavesPerBlock = 4;
 
 struct Conv {
   View<3> x;  // (batch, channels, length), as are out, dout and dx.
-  View<2> weight;
-  View<1> bias;
+  Buffer weight;  // (channels, width), contiguous, as is dweight.
+  Buffer bias;
   View<2> seq_idx;
   View<3> initial_states;  // (batch, channels, width - 1), as are the other states.
   // Forward only.
@@ -36,11 +36,15 @@ struct Conv {
   bool masked() const { return seq_idx || width < kTaps; }
 };
 
-// Each sequence is cut into spans, which are dealt out in turn to the waves of a channel's blocks.
-struct Spans : Conv {
-  int span_length;
-  int spans_per_sequence;
+// The sequences are laid end to end in tiles of time, and each wave of a channel's blocks takes an equal stretch.
+struct Tiled : Conv {
+  int tile_length;
+  int tiles_per_sequence;
+  int tiles_per_wave;
 };
+
+// Launches `columns` blocks across the channels, over sequences that take up `length` steps each.
+void launch_tiled(void (*kernel)(Tiled), int columns, int length, int tile_length, const Conv& conv, Launcher& launcher);
 
 // For any strides, and fast where time is contiguous.
 void forward_time_major(const Conv& conv, Launcher& launcher);

@@ -111,6 +111,17 @@ void backward(const Conv& conv, Launcher& launcher) {
 }
 
 }  // namespace
+
+void launch_tiled(void (*kernel)(Tiled), int columns, int length, int tile_length, const Conv& conv, Launcher& launcher) {
+  const int per_sequence = length > 0 ? ceil_div(length, tile_length) : 1;
+  const int64_t tiles = int64_t{conv.batch} * per_sequence;
+  if (tiles > INT32_MAX / 2) return launcher.fail("the batch has too many time steps");
+  const int per_wave = ceil_div<int>(tiles, conv.parts * kWavesPerBlock);
+  const int waves = tiles > 0 && tiles < kWavesPerBlock ? tiles : kWavesPerBlock;
+  const Tiled tiled{conv, tile_length, per_sequence, per_wave};
+  launcher.launch(kernel, dim3(columns, conv.parts), waves * launcher.wave_size(), tiled);
+}
+
 }  // namespace rocmbuild::conv
 
 ENTRY_POINT(conv_forward, rocmbuild::conv::Conv, rocmbuild::conv::forward)

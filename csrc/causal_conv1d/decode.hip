@@ -10,8 +10,8 @@ constexpr int kMostGridRows = 65535;
 struct Update {
   View<3> x;      // (batch, channels, length), as is out.
   View<3> state;  // (state_rows, channels, state_length)
-  View<2> weight;
-  View<1> bias;
+  Buffer weight;
+  Buffer bias;
   View<1> cache_seqlens;
   View<1> state_indices;
   View<3> out;
@@ -21,9 +21,10 @@ struct Update {
 };
 
 template <typename T>
-DEVICE void update_channel(const Update& args, const Filter& filter, int batch, int channel) {
+DEVICE void update_channel(const Update& args, int batch, int channel) {
   const int row = args.state_indices ? *args.state_indices.at<int>(batch) : batch;
   if (row < 0 || row >= args.state_rows) {
+#pragma unroll 1
     for (int t = 0; t < args.length; ++t) *args.out.at<T>(batch, channel, t) = T{};
     return;
   }
@@ -35,17 +36,30 @@ DEVICE void update_channel(const Update& args, const Filter& filter, int batch, 
   if (head < 0) head += slots;
 
   T input = *args.x.at<T>(batch, channel);
-  float window[kTaps];
+  T history[kHistory];
 #pragma unroll
   for (int tap = 0; tap < kHistory; ++tap) {
-    const int slot = head - min(kHistory - tap, args.width - 1);
-    window[tap] = to_float(state(slot < 0 ? slot + slots : slot));
+    const int slot = head - min(kHistory - tap, slots);
+    history[tap] = state(slot < 0 ? slot + slots : slot);
   }
+  Filter filter;
+  load_filters<1>(args, channel, &filter);
+  float window[kTaps];
+#pragma unroll
+  for (int tap = 0; tap < kHistory; ++tap) window[tap] = to_float(history[tap]);
+
   if (!ring) {
     head = slots - args.length;
-    for (int slot = 0; slot < head; ++slot) state(slot) = state(slot + args.length);
+#pragma unroll 1
+    for (int slot = 0; slot < head - kHistory; ++slot) state(slot) = state(slot + args.length);
+    // The newest entries that stay are already in registers.
+#pragma unroll
+    for (int tap = 0; tap < kHistory; ++tap) {
+      if (head - kHistory + tap >= 0) state(head - kHistory + tap) = history[tap];
+    }
   }
 
+#pragma unroll 1
   for (int t = 0; t < args.length; ++t) {
     if (t > 0) input = *args.x.at<T>(batch, channel, t);
     if (head >= 0) state(head) = input;
@@ -62,9 +76,7 @@ template <typename T>
 __global__ __launch_bounds__(kThreads) void conv_update_state(const Update args) {
   const int channel = blockIdx.x * kThreads + threadIdx.x;
   if (channel >= args.channels) return;
-  Filter filter;
-  load_filters<1>(args, channel, &filter);
-  for (int batch = blockIdx.y; batch < args.batch; batch += gridDim.y) update_channel<T>(args, filter, batch, channel);
+  for (int batch = blockIdx.y; batch < args.batch; batch += gridDim.y) update_channel<T>(args, batch, channel);
 }
 
 dim3 channel_grid(int channels, int batch) {

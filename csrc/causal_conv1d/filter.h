@@ -13,18 +13,19 @@ using Filter = float[kCoefficients];
 
 template <typename W, int N, typename Args>
 DEVICE void load_filters_as(const Args& args, int channel, Filter* filters) {
+  // Padding repeats the first weight, and masks keep it out of every sum. A missing bias is read from there too,
+  // since a branch would hold its load back until the weights had arrived.
+  const W* weights = args.weight.template as<W>() + int64_t{channel} * args.width;
+  const W* biases = args.bias ? args.bias.template as<W>() + channel : weights;
 #pragma unroll
   for (int i = 0; i < N; ++i) {
 #pragma unroll
     for (int tap = 0; tap < kTaps; ++tap) {
-      // Padding repeats the first weight. Masks keep it out of every sum.
-      filters[i][tap] = to_float(*args.weight.template at<W>(channel + i, max(tap - (kTaps - args.width), 0)));
+      filters[i][tap] = to_float(weights[i * args.width + max(tap - (kTaps - args.width), 0)]);
     }
-    filters[i][kBias] = 0.0f;
+    const float bias = to_float(biases[i]);
+    filters[i][kBias] = args.bias ? bias : 0.0f;
   }
-  if (!args.bias) return;
-#pragma unroll
-  for (int i = 0; i < N; ++i) filters[i][kBias] = to_float(*args.bias.template at<W>(channel + i));
 }
 
 // The filters of N neighbouring channels. Choosing the dtype once lets all the loads be in flight together.
@@ -96,8 +97,12 @@ DEVICE float output(const Filter& filter, const float* window, TapMask<Masked> m
 // The gradient of one output before its activation.
 template <bool Masked>
 DEVICE float sum_gradient(const Filter& filter, const float* window, TapMask<Masked> mask, bool with_silu, float dout) {
-  const float slope = silu_derivative(convolve(filter, window, mask));
-  return with_silu ? dout * slope : dout;
+  // dout * silu_derivative(sum), in two instructions fewer.
+  const float sum = convolve(filter, window, mask);
+  const float gate = sigmoid(sum);
+  const float gated = dout * gate;
+  const float gradient = gated + gated * (sum - sum * gate);
+  return with_silu ? gradient : dout;
 }
 
 // Adds `gradient` times `factors` to the taps that count. With the filter as factors this gives the window's
@@ -141,13 +146,17 @@ DEVICE void store_share(const Conv& conv, int channel, int coefficient, float su
   }
 }
 
-// Calls body(batch, start) for each span that falls to this wave.
+// Calls body(batch, start, end) for the span of each sequence that lies in this wave's stretch. Both times are
+// multiples of the tile length.
 template <typename Body>
-DEVICE void for_each_span(const Spans& spans, Body body) {
-  const unsigned per_sequence = spans.spans_per_sequence;
-  const unsigned count = spans.batch * per_sequence;
-  for (unsigned i = blockIdx.y * kWavesPerBlock + wave_index(); i < count; i += spans.parts * kWavesPerBlock) {
-    body(static_cast<int>(i / per_sequence), static_cast<int>(i % per_sequence) * spans.span_length);
+DEVICE void for_each_span(const Tiled& conv, Body body) {
+  const int first = (blockIdx.y * kWavesPerBlock + wave_index()) * conv.tiles_per_wave;
+  int batch = first / conv.tiles_per_sequence;
+  int tile = first - batch * conv.tiles_per_sequence;
+  for (int left = conv.tiles_per_wave; left > 0 && batch < conv.batch; ++batch, tile = 0) {
+    const int count = min(left, conv.tiles_per_sequence - tile);
+    body(batch, tile * conv.tile_length, (tile + count) * conv.tile_length);
+    left -= count;
   }
 }
 

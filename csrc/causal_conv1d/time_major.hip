@@ -1,15 +1,15 @@
 // The convolution with lanes along time. A block serves one channel; a lane holds 16 bytes of it and takes the
-// inputs before those from the lane before.
+// inputs before those from the lane before. A wave loads its next tile while it works on this one.
 //
-// Spans start where the row's address is aligned, which may be a little before time 0. So rows of odd length keep
+// Tiles start where the row's address is aligned, which may be a little before time 0. So rows of odd length keep
 // their wide accesses, and only the two ends of a row go element by element.
 #include "causal_conv1d/filter.h"
-#include "common/memory.h"
+#include "causal_conv1d/row.h"
 
 namespace rocmbuild::conv {
 namespace {
 
-// Wide accesses that a lane makes to each tensor in one span.
+// Wide accesses that a lane makes to each tensor in one tile.
 #ifndef ROWS_F
 #define ROWS_F 2
 #endif
@@ -18,68 +18,6 @@ namespace {
 #endif
 constexpr int kForwardChunks = ROWS_F;
 constexpr int kBackwardChunks = ROWS_B;
-
-template <typename T>
-using Chunk = Packed<T, kWide<T>>;
-
-// How many elements lie between a row's first and the 16-byte boundary before it.
-template <typename T>
-DEVICE int misalignment(const T* row) {
-  return reinterpret_cast<uintptr_t>(row) / sizeof(T) % kWide<T>;
-}
-
-// One channel of one sequence, read and written a chunk at a time. It reads as zero beyond its ends.
-template <typename T>
-class Row {
- public:
-  DEVICE Row(const Conv& conv, const View<3>& tensor, int batch, int channel, int start)
-      : data_(tensor.at<T>(batch, channel)),
-        stride_(tensor.stride[2]),
-        length_(conv.length),
-        wide_(stride_ == 1 && misalignment(data_ + start) == 0) {}
-
-  DEVICE void prepend_initial_states(const Conv& conv, int batch, int channel) {
-    if (!conv.initial_states) return;
-    first_ = 1 - conv.width;
-    states_end_ = conv.initial_states.at<T>(batch, channel, conv.width - 1);
-    states_stride_ = conv.initial_states.stride[2];
-  }
-
-  DEVICE Chunk<T> load(int time) const {
-    if (is_whole(time)) return Chunk<T>::load(data_ + time);
-    if (time >= length_ || time + kWide<T> <= first_) return {};
-    T elements[kWide<T>] = {};
-#pragma unroll
-    for (int i = 0; i < kWide<T>; ++i) {
-      const int t = time + i;
-      if (t >= first_ && t < length_) elements[i] = *(t < 0 ? states_end_ + t * states_stride_ : data_ + t * stride_);
-    }
-    return bit_cast<Chunk<T>>(elements);
-  }
-
-  DEVICE void store(int time, const float* values) const {
-    const auto chunk = Chunk<T>::pack(values);
-    if (is_whole(time)) return chunk.store(data_ + time);
-    if (time >= length_) return;
-    T elements[kWide<T>];
-    __builtin_memcpy(elements, &chunk, sizeof(chunk));
-#pragma unroll
-    for (int i = 0; i < kWide<T>; ++i) {
-      if (time + i >= 0 && time + i < length_) data_[(time + i) * stride_] = elements[i];
-    }
-  }
-
- private:
-  DEVICE bool is_whole(int time) const { return wide_ && time >= 0 && time + kWide<T> <= length_; }
-
-  T* data_;
-  int64_t stride_;
-  int length_;
-  bool wide_;
-  int first_ = 0;
-  const T* states_end_ = nullptr;
-  int64_t states_stride_ = 0;
-};
 
 // Widens a lane's chunk into `inputs`, after the kHistory inputs before it. For the first lane those are in the last
 // lane's `earlier` chunk.
@@ -98,132 +36,147 @@ DEVICE void unpack_with_history(const Chunk<T>& earlier, const Chunk<T>& own, fl
   own.unpack(inputs + kHistory);
 }
 
+// How far before their nominal times the tiles of a row start.
+template <typename T>
+DEVICE int lead(const Conv& conv, int batch, int channel) {
+  return conv.x.stride[2] == 1 ? misalignment(conv.x.at<T>(batch, channel)) : 0;
+}
+
 template <typename T, bool Masked>
-__global__ __launch_bounds__(kWavesPerBlock* kWaveSize) void conv_forward_time_major(const Spans conv) {
+DEVICE void forward_span(const Conv& conv, int batch, int channel, int start, int end) {
   constexpr int kN = kWide<T>, kStep = kN * kWaveSize;
-  const int channel = blockIdx.x;
+  const Row<T, true> x(conv, conv.x, batch, channel, start, end);
+  const Row<T> out(conv, conv.out, batch, channel, start, end);
+  const int own = lane_index() * kN;
+
+  Chunk<T> earlier = x.load(start - kN), next[kForwardChunks];
+#pragma unroll
+  for (int c = 0; c < kForwardChunks; ++c) next[c] = x.load(start + c * kStep + own);
   Filter filter;
   load_filters<1>(conv, channel, &filter);
 
-  for_each_span(conv, [&](int batch, int start) {
-    start -= conv.x.stride[2] == 1 ? misalignment(conv.x.at<T>(batch, channel)) : 0;
-    const int own = start + lane_index() * kN;
-    Row<T> x(conv, conv.x, batch, channel, start);
-    x.prepend_initial_states(conv, batch, channel);
-    const Row<T> out(conv, conv.out, batch, channel, start);
-
-    Chunk<T> chunks[1 + kForwardChunks];
-    chunks[0] = x.load(start - kN);
-#pragma unroll
-    for (int c = 0; c < kForwardChunks; ++c) chunks[1 + c] = x.load(own + c * kStep);
-
+  for (int tile = start; tile < min(end, conv.length); tile += kForwardChunks * kStep) {
 #pragma unroll
     for (int c = 0; c < kForwardChunks; ++c) {
-      if (start + c * kStep >= conv.length) continue;
+      const int time = tile + c * kStep + own;
       float inputs[kHistory + kN], outputs[kN];
+      unpack_with_history<T>(earlier, next[c], inputs);
+      earlier = next[c];
+      next[c] = x.load(time + kForwardChunks * kStep);
       TapMask<Masked> masks[kN];
-      load_masks<kN>(conv, batch, own + c * kStep, masks);
-      unpack_with_history<T>(chunks[c], chunks[1 + c], inputs);
+      load_masks<kN>(conv, batch, time, masks);
 #pragma unroll
       for (int i = 0; i < kN; ++i) outputs[i] = output(filter, inputs + i, masks[i], conv.silu);
-      out.store(own + c * kStep, outputs);
+      out.store(time, outputs);
     }
+  }
+}
+
+template <typename T, bool Masked>
+__global__ __launch_bounds__(kWavesPerBlock* kWaveSize) void conv_forward_time_major(const Tiled conv) {
+  for_each_span(conv, [&](int batch, int start, int end) {
+    const int shift = lead<T>(conv, batch, blockIdx.x);
+    forward_span<T, Masked>(conv, batch, blockIdx.x, start - shift, end - shift);
   });
 }
 
-// The backward pass of one channel: its filter, and the filter's gradient over the outputs that this lane has seen.
-template <typename T, bool Masked>
-struct Backward {
-  static constexpr int kN = kWide<T>, kStep = kN * kWaveSize;
-
-  const Spans& conv;
-  Filter filter;
-  Filter dfilter;
-
-  // Sends the gradients of a chunk's outputs back to `dinputs`, which starts kHistory before the chunk. Of a chunk
-  // that another span owns, only the outputs that reach back into this span are needed.
-  template <bool Owned>
-  DEVICE void chunk(int batch, int time, const Chunk<T>& earlier, const Chunk<T>& x, const Chunk<T>& dout,
-                    float* dinputs) {
-    constexpr int kOutputs = Owned ? kN : kHistory;
-    float inputs[kHistory + kN], douts[kN];
-    TapMask<Masked> masks[kOutputs];
-    load_masks<kOutputs>(conv, batch, time, masks);
-    unpack_with_history<T>(earlier, x, inputs);
-    dout.unpack(douts);
+// Sends the gradients of N outputs back to `dinputs`, which starts kHistory before them as `inputs` does. Outputs
+// that another span owns have no dfilter.
+template <int N, bool Masked>
+DEVICE void propagate(const Conv& conv, const Filter& filter, int batch, int time, const float* inputs,
+                      const float* douts, float* dinputs, Filter* dfilter) {
+  TapMask<Masked> masks[N];
+  load_masks<N>(conv, batch, time, masks);
 #pragma unroll
-    for (int i = 0; i < kOutputs; ++i) {
-      const float gradient = sum_gradient(filter, inputs + i, masks[i], conv.silu, douts[i]);
-      add_to_taps(dinputs + i, filter, masks[i], gradient);
-      if (Owned) add_filter_gradient(dfilter, inputs + i, masks[i], gradient);
-    }
+  for (int i = 0; i < N; ++i) {
+    const float gradient = sum_gradient(filter, inputs + i, masks[i], conv.silu, douts[i]);
+    add_to_taps(dinputs + i, filter, masks[i], gradient);
+    if (dfilter) add_filter_gradient(*dfilter, inputs + i, masks[i], gradient);
+  }
+}
+
+// A chunk's last inputs still lack what the next lane's outputs send them, which for the last lane is in the first
+// lane's `later`. So each chunk is stored one step late.
+template <typename T>
+DEVICE void complete_and_store(const Row<T>& dx, int time, float* dinputs, const float* later) {
+#pragma unroll
+  for (int i = 0; i < kHistory; ++i) dinputs[kWide<T> + i] += from_next_lane(dinputs[i], broadcast(later[i], 0));
+  dx.store(time, dinputs + kHistory);
+}
+
+template <typename T, bool Masked>
+DEVICE void backward_span(const Conv& conv, const Filter& filter, Filter& dfilter, int batch, int channel, int start,
+                          int end) {
+  constexpr int kN = kWide<T>, kStep = kN * kWaveSize;
+  // The first outputs after the span reach back into it.
+  const Row<T, true> x(conv, conv.x, batch, channel, start, end + kN);
+  const Row<T> dout(conv, conv.dout, batch, channel, start, end + kN), dx(conv, conv.dx, batch, channel, start, end);
+  int time = start + lane_index() * kN;
+
+  Chunk<T> earlier = x.load(start - kN), next_x[kBackwardChunks], next_dout[kBackwardChunks];
+#pragma unroll
+  for (int c = 0; c < kBackwardChunks; ++c) {
+    next_x[c] = x.load(time + c * kStep);
+    next_dout[c] = dout.load(time + c * kStep);
   }
 
-  DEVICE void span(int batch, int channel, int start) {
-    start -= conv.x.stride[2] == 1 ? misalignment(conv.x.at<T>(batch, channel)) : 0;
-    const int own = start + lane_index() * kN;
-    const int end = start + kBackwardChunks * kStep;
-    Row<T> x(conv, conv.x, batch, channel, start);
-    x.prepend_initial_states(conv, batch, channel);
-    const Row<T> dout(conv, conv.dout, batch, channel, start), dx(conv, conv.dx, batch, channel, start);
-
-    Chunk<T> xs[1 + kBackwardChunks], douts[kBackwardChunks];
-    xs[0] = x.load(start - kN);
+  float inputs[kHistory + kN], douts[kN], pending[kHistory + kN] = {};
+  for (int tile = start; tile < min(end, conv.length); tile += kBackwardChunks * kStep) {
 #pragma unroll
-    for (int c = 0; c < kBackwardChunks; ++c) {
-      xs[1 + c] = x.load(own + c * kStep);
-      douts[c] = dout.load(own + c * kStep);
-    }
-
-    // The first lane's `later` is what the outputs after a chunk add to the last lane's last inputs.
-    float later[kHistory + kN] = {};
-    if (end < conv.length) chunk<false>(batch, end, xs[kBackwardChunks], x.load(end), dout.load(end), later);
-
-#pragma unroll
-    for (int c = kBackwardChunks - 1; c >= 0; --c) {
-      if (start + c * kStep >= conv.length) continue;
+    for (int c = 0; c < kBackwardChunks; ++c, time += kStep) {
+      unpack_with_history<T>(earlier, next_x[c], inputs);
+      next_dout[c].unpack(douts);
+      earlier = next_x[c];
+      next_x[c] = x.load(time + kBackwardChunks * kStep);
+      next_dout[c] = dout.load(time + kBackwardChunks * kStep);
       float dinputs[kHistory + kN] = {};
-      chunk<true>(batch, own + c * kStep, xs[c], xs[1 + c], douts[c], dinputs);
+      propagate<kN, Masked>(conv, filter, batch, time, inputs, douts, dinputs, &dfilter);
+      if (c > 0 || tile > start) complete_and_store(dx, time - kStep, pending, dinputs);
 #pragma unroll
-      for (int i = 0; i < kHistory; ++i) {
-        dinputs[kN + i] += from_next_lane(dinputs[i], broadcast(later[i], 0));
-        later[i] = dinputs[i];
-      }
-      dx.store(own + c * kStep, dinputs + kHistory);
+      for (int i = 0; i < kHistory + kN; ++i) pending[i] = dinputs[i];
     }
   }
-};
+
+  float later[kHistory + kHistory] = {};
+  if (end < conv.length) {
+    unpack_with_history<T>(earlier, next_x[0], inputs);
+    next_dout[0].unpack(douts);
+    propagate<kHistory, Masked>(conv, filter, batch, time, inputs, douts, later, nullptr);
+  }
+  if (start < conv.length) complete_and_store(dx, time - kStep, pending, later);
+}
 
 template <typename T, bool Masked>
-__global__ __launch_bounds__(kWavesPerBlock* kWaveSize) void conv_backward_time_major(const Spans conv) {
+__global__ __launch_bounds__(kWavesPerBlock* kWaveSize) void conv_backward_time_major(const Tiled conv) {
   const int channel = blockIdx.x;
-  Backward<T, Masked> backward{conv, {}, {}};
-  load_filters<1>(conv, channel, &backward.filter);
-  for_each_span(conv, [&](int batch, int start) { backward.span(batch, channel, start); });
+  Filter filter, dfilter = {};
+  load_filters<1>(conv, channel, &filter);
+  for_each_span(conv, [&](int batch, int start, int end) {
+    const int shift = lead<T>(conv, batch, channel);
+    backward_span<T, Masked>(conv, filter, dfilter, batch, channel, start - shift, end - shift);
+  });
 
   __shared__ Filter by_wave[kWavesPerBlock];
 #pragma unroll
   for (int i = 0; i < kCoefficients; ++i) {
-    const float sum = sum_lanes(backward.dfilter[i]);
+    const float sum = sum_lanes(dfilter[i]);
     if (lane_index() == 0) by_wave[wave_index()][i] = sum;
   }
   __syncthreads();
   if (threadIdx.x >= kCoefficients) return;
   float sum = 0.0f;
+#pragma unroll 1
   for (int wave = 0; wave < blockDim.x / kWaveSize; ++wave) sum += by_wave[wave][threadIdx.x];
   store_share(conv, channel, threadIdx.x, sum);
 }
 
 template <typename T>
-void launch(void (*kernel)(Spans), int chunks, const Conv& conv, Launcher& launcher) {
+void launch(void (*kernel)(Tiled), int chunks, const Conv& conv, Launcher& launcher) {
   const View<3>& x = conv.x;
   const bool aligned = is_aligned(x.data, 16) && x.stride[0] % kWide<T> == 0 && x.stride[1] % kWide<T> == 0;
-  const int lanes = launcher.wave_size();
-  const int span_length = chunks * lanes * kWide<T>;
-  const int per_sequence = conv.length == 0 ? 0 : ceil_div(conv.length + (aligned ? 0 : kWide<T> - 1), span_length);
-  const int64_t spans = int64_t{conv.batch} * per_sequence;
-  const int waves = spans > 0 && spans < kWavesPerBlock ? spans : kWavesPerBlock;
-  launcher.launch(kernel, dim3(conv.channels, conv.parts), waves * lanes, Spans{conv, span_length, per_sequence});
+  const int longest_lead = aligned ? 0 : kWide<T> - 1;
+  const int tile_length = chunks * launcher.wave_size() * kWide<T>;
+  launch_tiled(kernel, conv.channels, longest_lead + conv.length, tile_length, conv, launcher);
 }
 
 }  // namespace

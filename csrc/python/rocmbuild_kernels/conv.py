@@ -1,34 +1,23 @@
 """Causal depthwise conv1d over whole sequences, with its gradient."""
 
+import functools
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from ._checks import FLOATS, check_leading, check_optional, check_tensor
-from ._library import Entry, operator
+from ._library import EMULATED, Entry, operator
 
 # Conv in causal_conv1d/conv.h.
-_VIEWS = {
-    "x": 3,
-    "weight": 2,
-    "bias": 1,
-    "seq_idx": 2,
-    "initial_states": 3,
-    "out": 3,
-    "final_states": 3,
-    "dout": 3,
-    "dfinal_states": 3,
-    "dx": 3,
-    "dinitial_states": 3,
-    "dweight": 0,
-    "dbias": 0,
-    "partial_sums": 0,
-}
+_INPUTS = {"x": 3, "weight": 0, "bias": 0, "seq_idx": 2, "initial_states": 3}
+_OUTPUTS = {"out": 3, "final_states": 3}
+_GRADIENTS = {"dout": 3, "dfinal_states": 3, "dx": 3, "dinitial_states": 3, "dweight": 0, "dbias": 0, "partial_sums": 0}
+_VIEWS = _INPUTS | _OUTPUTS | _GRADIENTS
 _SCALARS = dict.fromkeys(("batch", "channels", "length", "width", "silu", "parts"), "i")
 _FORWARD = Entry("conv", "conv_forward", _VIEWS, _SCALARS)
 _BACKWARD = Entry("conv", "conv_backward", _VIEWS, _SCALARS)
-_NO_GRADIENTS = (None,) * 7
+_NO_GRADIENTS = (None,) * len(_GRADIENTS)
 _COEFFICIENTS = 5  # Four taps and the bias.
 
 # Offsets have 64 bits, but an index along one axis has 32.
@@ -100,6 +89,10 @@ def check_filter(x: Tensor, weight: Tensor, bias: Tensor | None) -> int:
     return width
 
 
+def contiguous_filter(weight: Tensor, bias: Tensor | None) -> tuple[Tensor, Tensor | None]:
+    return weight.contiguous(), None if bias is None else bias.contiguous()
+
+
 def empty_channel_last(like: Tensor, batch: int, channels: int, length: int) -> Tensor:
     return like.new_empty_strided((batch, channels, length), (channels * length, 1, channels))
 
@@ -118,16 +111,29 @@ def _in_layout_of(x: Tensor, tensor: Tensor) -> Tensor:
 
 
 def _forward_parts(x: Tensor) -> int:
-    """How many blocks share a channel. Many short blocks balance best."""
-    steps = x.shape[0] * x.shape[2]
-    return max(1, min(steps // (128 if _is_channel_last(x) else 4096), 65535))
+    """How many blocks share a channel. Many short blocks balance best, and shorter still where there is little work."""
+    steps_per_block = (128 if x.numel() > 2**22 else 32) if _is_channel_last(x) else 8192
+    return max(1, min(x.shape[0] * x.shape[2] // steps_per_block, 65535))
 
 
 def _backward_parts(x: Tensor) -> int:
-    """Each block leaves a share of the filter's gradient to add up, so use just enough to fill a large GPU."""
+    """Each block leaves a share of the filter's gradient to add up, so use just enough to fill the GPU once."""
     batch, channels, length = x.shape
-    wanted, fewest_steps = (2**18, 32) if _is_channel_last(x) else (2**11, 2048)
-    return max(1, min(wanted // max(channels, 1), batch * length // fewest_steps, 512))
+    units, lanes = _compute_units(x.device)
+    if _is_channel_last(x):  # A lane has four channels, and a compute unit has registers for three blocks.
+        parts = min(3 * units // max(1, -(-channels // (4 * lanes))), batch * length // 32)
+    else:
+        parts = min(8 * units // max(1, channels), batch * length // 2048)
+    return max(1, parts)
+
+
+@functools.cache
+def _compute_units(device: torch.device) -> tuple[int, int]:
+    """How many the device has, and the lanes in its waves."""
+    if EMULATED:
+        return 2, 32
+    properties = torch.cuda.get_device_properties(device)
+    return properties.multi_processor_count, properties.warp_size
 
 
 def _forward_outputs(
@@ -157,7 +163,7 @@ def forward(
     out, final_states = _forward_outputs(x, weight, bias, seq_idx, initial_states, silu, return_final_states)
     x = _in_layout_of(x, x)
     results = (out, final_states if return_final_states else None)
-    tensors = (x, weight, bias, seq_idx, initial_states, *results, *_NO_GRADIENTS)
+    tensors = (x, *contiguous_filter(weight, bias), seq_idx, initial_states, *results, *_NO_GRADIENTS)
     _FORWARD(tensors, *x.shape, weight.shape[1], silu, _forward_parts(x))
     return out, final_states
 
@@ -198,7 +204,7 @@ def backward(
     parts = _backward_parts(x)
     partial_sums = x.new_empty((parts, _COEFFICIENTS, x.shape[1]), dtype=torch.float32) if parts > 1 else None
     results = (dx, None if initial_states is None else dinitial, dweight, dbias, partial_sums)
-    tensors = (x, weight, bias, seq_idx, initial_states, None, None, dout, dfinal_states, *results)
+    tensors = (x, *contiguous_filter(weight, bias), seq_idx, initial_states, None, None, dout, dfinal_states, *results)
     _BACKWARD(tensors, *x.shape, weight.shape[1], silu, parts)
     return dweight, dbias, dinitial
 

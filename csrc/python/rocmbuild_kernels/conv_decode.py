@@ -5,13 +5,13 @@ from torch import Tensor
 
 from ._checks import check_leading, check_optional, check_tensor
 from ._library import Entry, operator
-from .conv import check_filter, empty_channel_last, uses_silu
+from .conv import check_filter, contiguous_filter, empty_channel_last, uses_silu
 
 # Update and Tails in causal_conv1d/decode.hip.
 _UPDATE = Entry(
     "conv",
     "conv_update",
-    views={"x": 3, "state": 3, "weight": 2, "bias": 1, "cache_seqlens": 1, "state_indices": 1, "out": 3},
+    views={"x": 3, "state": 3, "weight": 0, "bias": 0, "cache_seqlens": 1, "state_indices": 1, "out": 3},
     scalars=dict.fromkeys(("batch", "channels", "length", "width", "state_rows", "state_length", "silu"), "i"),
 )
 _TAILS = Entry(
@@ -89,7 +89,7 @@ def _update(
 ) -> Tensor:
     out = torch.empty_like(x)
     rows, _, state_length = state.shape
-    tensors = (x, state, weight, bias, cache_seqlens, state_indices, out)
+    tensors = (x, state, *contiguous_filter(weight, bias), cache_seqlens, state_indices, out)
     _UPDATE(tensors, *x.shape, weight.shape[1], rows, state_length, silu)
     return out
 
