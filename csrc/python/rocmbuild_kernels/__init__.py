@@ -11,6 +11,7 @@ from .attention import (
 from .attention_decode import flash_attn_with_kvcache
 from .conv import causal_conv1d_fn
 from .conv_decode import causal_conv1d_update, causal_conv1d_varlen_states
+from .integration import enable
 from .mamba import mamba_inner_fn
 from .scan import selective_scan_fn
 from .scan_decode import selective_state_update
@@ -21,9 +22,7 @@ __all__ = [
     "causal_conv1d_fn",
     "causal_conv1d_update",
     "causal_conv1d_varlen_states",
-    "mamba_inner_fn",
-    "selective_scan_fn",
-    "selective_state_update",
+    "enable",
     "flash_attn_func",
     "flash_attn_kvpacked_func",
     "flash_attn_qkvpacked_func",
@@ -31,4 +30,7 @@ __all__ = [
     "flash_attn_varlen_kvpacked_func",
     "flash_attn_varlen_qkvpacked_func",
     "flash_attn_with_kvcache",
+    "mamba_inner_fn",
+    "selective_scan_fn",
+    "selective_state_update",
 ]

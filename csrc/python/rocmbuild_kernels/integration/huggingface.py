@@ -1,0 +1,128 @@
+"""What transformers needs beyond the import aliases: an attention function, and a second look at loaded models."""
+
+import inspect
+import sys
+from collections.abc import Collection
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+from transformers import AttentionInterface, AttentionMaskInterface, integrations
+from transformers.masking_utils import flash_attention_mask
+
+from ..attention import flash_attn_func, flash_attn_varlen_func
+from .padding import locate_tokens, pad_input
+
+# transformers would take a name with "flash" in it for a kernel to download.
+ATTENTION_NAME = "rocmbuild"
+
+# The globals through which modeling files call a kernel, each with upstream's function and package.
+_MODEL_GLOBALS = {
+    "causal_conv1d_fn": ("causal_conv1d_fn", "causal_conv1d"),
+    "causal_conv1d_update": ("causal_conv1d_update", "causal_conv1d"),
+    "mamba_inner_fn": ("mamba_inner_fn", "mamba_ssm"),
+    "mamba_selective_scan": ("selective_scan_fn", "mamba_ssm"),
+    "mamba_selective_state_update": ("selective_state_update", "mamba_ssm"),
+    "mamba2_selective_state_update": ("selective_state_update", "mamba_ssm"),
+}
+
+
+def rebind_imported_models(packages: Collection[str]) -> None:
+    """A modeling file looks for its kernels once, as it is imported. Repeat that for those imported before now."""
+    resolve = getattr(integrations, "use_kernel_func_from_hub_with_fallback", None)
+    if resolve is None:
+        return
+    for module_name, module in list(sys.modules.items()):
+        if not (module_name.startswith("transformers.models.") and ".modeling_" in module_name):
+            continue
+        for name, (function, package) in _MODEL_GLOBALS.items():
+            if package in packages and callable(current := vars(module).get(name)):
+                setattr(module, name, resolve(function, package)(inspect.unwrap(current)))
+
+
+def register_attention() -> None:
+    AttentionInterface.register(ATTENTION_NAME, attention_forward)
+    # Without a mask function of the same name, padding would be attended to.
+    AttentionMaskInterface.register(ATTENTION_NAME, flash_attention_mask)
+
+
+def attention_forward(
+    module: torch.nn.Module,
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    attention_mask: Tensor | None,
+    dropout: float = 0.0,
+    scaling: float | None = None,
+    sliding_window: int | None = None,
+    softcap: float | None = None,
+    is_causal: bool | None = None,
+    **kwargs: Any,
+) -> tuple[Tensor, None]:
+    """Attend with (batch, heads, seqlen, head_dim) inputs, and return (batch, seqlen, heads, head_dim)."""
+    _refuse_unsupported(attention_mask, kwargs)
+    # Float32 norms and rotary tables widen the queries and keys of a half-precision model, but not its values.
+    device_type = query.device.type
+    dtype = torch.get_autocast_dtype(device_type) if torch.is_autocast_enabled(device_type) else value.dtype
+    q, k, v = (tensor.transpose(1, 2).to(dtype) for tensor in (query, key, value))
+    if v.shape[3] < q.shape[3]:
+        v = F.pad(v, (0, q.shape[3] - v.shape[3]))
+    reach = -1 if sliding_window is None else sliding_window - 1
+    options = {
+        "dropout_p": dropout,
+        "softmax_scale": scaling,
+        "causal": getattr(module, "is_causal", True) if is_causal is None else is_causal,
+        "window_size": (reach, reach),
+        "softcap": softcap or 0.0,
+    }
+    if attention_mask is not None:
+        out = _attend_padded(q, k, v, attention_mask.bool(), options)
+    elif packing := _packing(q, k, kwargs):
+        out = _attend_packed(q.flatten(0, 1), k.flatten(0, 1), v.flatten(0, 1), *packing, **options).view_as(q)
+    else:
+        out = _attend(q, k, v, **options)
+    return out[..., : value.shape[3]], None
+
+
+# Their result is one tensor unless probabilities are asked for.
+_attend: Any = flash_attn_func
+_attend_packed: Any = flash_attn_varlen_func
+
+
+def _refuse_unsupported(attention_mask: Tensor | None, kwargs: dict[str, Any]) -> None:
+    fix = 'load this model with attn_implementation="sdpa" or "eager"'
+    if attention_mask is not None and attention_mask.dim() != 2:
+        raise ValueError(f"attention_mask must be (batch, seqlen), but has shape {tuple(attention_mask.shape)}: {fix}")
+    for name in ("s_aux", "learnable_sink", "position_bias"):
+        if kwargs.get(name) is not None:
+            raise NotImplementedError(f"rocmbuild's attention has no {name}: {fix}")
+
+
+def _attend_padded(q: Tensor, k: Tensor, v: Tensor, mask: Tensor, options: dict[str, Any]) -> Tensor:
+    batch, queries = q.shape[:2]
+    keys = mask.shape[1]  # A static cache is longer than what it holds so far.
+    # Where position matters the queries are the last keys. Otherwise they may come from another sequence.
+    by_position = options["causal"] or options["window_size"] != (-1, -1)
+    q_indices, cu_q = locate_tokens(mask[:, -queries:] if by_position else mask.new_ones(batch, queries))
+    k_indices, cu_k = locate_tokens(mask)
+    rows, columns = k_indices // keys, k_indices % keys
+    packed = q[q_indices // queries, q_indices % queries], k[rows, columns], v[rows, columns]
+    return pad_input(_attend_packed(*packed, cu_q, cu_k, queries, keys, **options), q_indices, batch, queries)
+
+
+def _packing(q: Tensor, k: Tensor, kwargs: dict[str, Any]) -> tuple[Tensor, Tensor, int, int] | None:
+    """cu_seqlens and longest lengths, where a row holds several sequences: as given, or from position_ids."""
+    if kwargs.get("cu_seq_lens_q") is not None:
+        longest_q, longest_k = kwargs.get("max_length_q") or q.shape[1], kwargs.get("max_length_k") or k.shape[1]
+        return kwargs["cu_seq_lens_q"].int(), kwargs["cu_seq_lens_k"].int(), int(longest_q), int(longest_k)
+    positions = kwargs.get("position_ids")
+    batch, length = q.shape[:2]
+    if positions is None or positions.shape != (batch, length) or length != k.shape[1]:
+        return None
+    starts = F.pad(positions.diff() != 1, (1, 0), value=True).flatten().nonzero().flatten()
+    if len(starts) == batch:
+        return None
+    cu_seqlens = F.pad(starts.int(), (0, 1), value=batch * length)
+    longest = int(cu_seqlens.diff().max())
+    return cu_seqlens, cu_seqlens, longest, longest
