@@ -40,10 +40,16 @@ def clang(rocm: Rocm) -> list[str]:
 def hip_arguments(plan: Plan, extension: Extension, prelude: Path = PRELUDE) -> list[str]:
     """What the host pass and every device pass of a `.hip` or `.cu` file share."""
     arguments = ["-x", "hip", "-O3", *_common(plan, extension), "-include", str(prelude)]
+    arguments += code_object_arguments(plan.machine)
     if extension.torch:
         arguments += ["-DCUDA_HAS_FP16=1", "-D__HIP_NO_HALF_OPERATORS__=1", "-D__HIP_NO_HALF_CONVERSIONS__=1"]
     # HIP 7 has the `_sync` shuffles by default, and HIP 6 only on request.
     return [*arguments, "-DHIP_ENABLE_WARP_SYNC_BUILTINS=1", *extension.device_flags]
+
+
+def code_object_arguments(machine: Machine) -> list[str]:
+    """torch may bring an older runtime than the toolchain's, and before HIP 6.4 it cannot load clang's default form."""
+    return ["-mcode-object-version=5"] if () < machine.oldest_hip < (6, 4) else []
 
 
 def warp_size_defines(warp_size: int | None) -> list[str]:

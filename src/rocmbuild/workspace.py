@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import codecs
 import fcntl
 import os
 import re
@@ -57,6 +58,7 @@ def open_workspace(root: Path, settings: Settings) -> Iterator[Workspace]:
         # Backup tools leave a folder with this tag alone, and so does staging if the folder is inside the project.
         write_if_changed(workspace.dir / "CACHEDIR.TAG", "Signature: 8a477f597d28d172789f06886806bc55\n")
         stage.sync(root, workspace.stage, folder / _STAGE_RECORD, leave_out=_outputs(workspace, settings))
+        _drop_byte_order_mark(workspace.stage / "pyproject.toml")
         repository.show(top, root, folder / _STAGED, folder / "git")
         try:
             yield workspace
@@ -64,6 +66,12 @@ def open_workspace(root: Path, settings: Settings) -> Iterator[Workspace]:
             if not settings.build_dir:
                 with suppress(OSError):
                     _evict_others(workspace.dir, value_or(settings.cache_size, DEFAULT_CACHE_SIZE))
+
+
+def _drop_byte_order_mark(path: Path) -> None:
+    """Windows editors add one, and setuptools refuses it."""
+    if path.is_file():
+        write_if_changed(path, path.read_bytes().removeprefix(codecs.BOM_UTF8))
 
 
 def _outputs(workspace: Workspace, settings: Settings) -> set[Path]:

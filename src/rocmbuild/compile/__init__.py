@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import shlex
+import shutil
 from pathlib import Path
 
 from rocmbuild.compile import freshness, split, timings
 from rocmbuild.compile.cache import find_ccache, job_environment
 from rocmbuild.compile.database import write_database
 from rocmbuild.compile.diagnostics import Diagnostics
-from rocmbuild.compile.graph import make_graph
+from rocmbuild.compile.graph import Graph, make_graph
 from rocmbuild.compile.job import Job, ninja_file
 from rocmbuild.compile.layout import Layout
 from rocmbuild.compile.runner import Ninja, find_ninja
@@ -25,26 +27,42 @@ def check_tools(plan: Plan, findings: Findings) -> None:
         findings.refuse("ninja is not installed", "pip install ninja")
     if (cache := plan.settings.cache) and cache.value and not find_ccache(plan):
         findings.warn(f"{cache.origin} asks for a compile cache, and ccache is not installed", "install ccache")
+    if (launcher := plan.settings.launcher) and not _can_start(launcher.value, plan):
+        findings.refuse(
+            f"{launcher.origin} is {launcher.value!r}, which is no command on PATH", "install it, or unset it"
+        )
     if plan.platform == "rocm" and plan.machine.rocm and value_or(plan.settings.split, "auto") == "auto":
         for extension in (planned.extension for planned in plan.extensions if planned.extension.has_device_code):
             if reason := split.obstacle(plan, plan.machine.rocm, extension):
                 findings.note(f"{extension.name}: each file is compiled in one piece, because {reason}")
 
 
+def _can_start(command: str, plan: Plan) -> bool:
+    try:
+        return shutil.which(shlex.split(command)[0], path=plan.environment.get("PATH")) is not None
+    except ValueError:
+        return False
+
+
+def prepare(plan: Plan) -> Graph:
+    """Write all that the compilers and ninja will read."""
+    layout = Layout(plan.workspace)
+    graph = make_graph(plan, layout)
+    first = _longest_first(graph.jobs, timings.history(layout))
+    with replacing(layout.folder / "build.ninja") as path, path.open("w", errors="surrogateescape") as file:
+        file.writelines(ninja_file(graph.jobs, layout.prefix, first))
+    write_database(plan, layout)
+    return graph
+
+
 def build_libraries(plan: Plan) -> dict[str, Path]:
     """Bring every extension up to date, and return its library by its name."""
     if not plan.extensions:
         return {}
-    layout = Layout(plan.workspace)
-    graph = make_graph(plan, layout)
-    history = {output: end - start for output, (start, end) in timings.read_log(layout).items()}
-    with replacing(layout.folder / "build.ninja") as path, path.open("w", errors="surrogateescape") as file:
-        file.writelines(ninja_file(graph.jobs, layout.prefix, _longest_first(graph.jobs, history)))
-    write_database(plan, layout)
-    toolchain = freshness.toolchain_identity(plan)
-    ninja = Ninja(find_ninja(plan.environment) or "ninja", layout, graph.jobs, job_environment(plan, toolchain))
+    graph, layout, toolchain = prepare(plan), Layout(plan.workspace), freshness.toolchain_identity(plan)
+    ninja = Ninja(find_ninja(plan.environment) or "ninja", layout, graph.jobs, job_environment(plan, layout, toolchain))
     with freshness.guarded(layout, graph.jobs, toolchain):
-        Session(plan, ninja, Diagnostics(plan, graph.origins, plan.workspace.dir / "build.log"), history).run()
+        Session(plan, ninja, Diagnostics(plan, graph.origins, plan.workspace.dir / "build.log")).run()
     return graph.libraries
 
 

@@ -1,12 +1,15 @@
-"""The environment that jobs run in: the compile cache, and nothing that could change what a compiler makes."""
+"""The environment that jobs run in: the compile cache, the launcher, and nothing that changes what is made."""
 
 from __future__ import annotations
 
+import os
 import shutil
 import sys
 from pathlib import Path
 
-from rocmbuild.compile.job import CACHE_VARIABLE, PYTHON_VARIABLE
+from rocmbuild.compile import remote
+from rocmbuild.compile.job import CACHE_VARIABLE, PYTHON, PYTHON_VARIABLE
+from rocmbuild.compile.layout import Layout
 from rocmbuild.files import user_cache
 from rocmbuild.plan import Plan
 from rocmbuild.settings import value_or
@@ -24,20 +27,32 @@ _UNSAFE_FOR_CCACHE = (
 )
 # clang spends its time on small allocations. Huge pages and a larger per-thread cache make those cheaper.
 _ALLOCATOR = "glibc.malloc.hugetlb=1:glibc.malloc.tcache_count=4096:glibc.malloc.top_pad=67108864"
+_LAUNCHER = "rocmbuild-remote"
 
 
 def find_ccache(plan: Plan) -> str | None:
     return shutil.which("ccache", path=plan.environment.get("PATH")) if value_or(plan.settings.cache, True) else None
 
 
-def job_environment(plan: Plan, toolchain: str) -> dict[str, str]:
+def job_environment(plan: Plan, layout: Layout, toolchain: str) -> dict[str, str]:
     """`toolchain` stands for every tool and library that is not named in a command's own text or headers."""
     environment = {name: value for name, value in plan.environment.items() if name not in _DROPPED + _UNSAFE_FOR_CCACHE}
     environment.setdefault("GLIBC_TUNABLES", _ALLOCATOR)
     environment |= {"LC_ALL": "C", PYTHON_VARIABLE: sys.executable, CACHE_VARIABLE: ""}  # messages are parsed
     if ccache := find_ccache(plan):
         environment |= {CACHE_VARIABLE: ccache, **_ccache_settings(plan, toolchain)}
+    if plan.settings.launcher:
+        environment[remote.LAUNCHER_VARIABLE] = plan.settings.launcher.value
+        # ccache splits its prefix at spaces, so the script is found through a relative entry of PATH.
+        environment["PATH"] = os.pathsep.join([_write_launcher(layout), environment.get("PATH", os.defpath)])
+        environment["CCACHE_PREFIX" if ccache else CACHE_VARIABLE] = _LAUNCHER
     return environment
+
+
+def _write_launcher(layout: Layout) -> str:
+    script = layout.write(f"bin/{_LAUNCHER}", f'#!/bin/sh\nexec {PYTHON} {layout.borrow(Path(remote.__file__))} "$@"\n')
+    layout.absolute(script).chmod(0o755)
+    return script.rpartition("/")[0]
 
 
 def _ccache_settings(plan: Plan, toolchain: str) -> dict[str, str]:

@@ -138,7 +138,8 @@ class HipFiles:
 
     def _part_jobs(self, unit: Unit, target: Target, pieces: Sequence[str]) -> Iterator[Job]:
         """The graph is fixed before the sizes are known, so a part that is not needed is an empty file."""
-        compiler = self.layout.command([str(self.rocm.clang)], split.code_generation_arguments(self.extension, target))
+        arguments = split.code_generation_arguments(self.plan, self.extension, target)
+        compiler = self.layout.command([str(self.rocm.clang)], arguments)
         own = [*self._device_pass(unit, target), "-w", "-c", unit.source, "-o", f"{_stem_for(unit, target)}.whole"]
         locator = f"{self._compiler} {shlex.join(own)}"
         for piece in pieces:

@@ -36,19 +36,24 @@ class Stage(Enum):
     LINK = "bundle and link"
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Job:
     """A shell command. Its paths start from the staged copy of the project, where it runs."""
 
     stage: Stage
     subject: str  # the source file or the extension that it is for
-    command: str
+    own_text: str
     outputs: tuple[str, ...]
     inputs: tuple[str, ...]
     target: str = ""
     cost: float = 0.05  # a guess in seconds, for a job that has never run
     depfile: str = ""
     locator: str = ""  # a command that fails the same way, and can say on which line of the source
+    shared_text: str = ""  # the start of the command, where thousands of jobs may have the same
+
+    @property
+    def command(self) -> str:
+        return self.shared_text + self.own_text
 
     @property
     def label(self) -> str:
@@ -76,11 +81,13 @@ def ninja_file(jobs: Sequence[Job], folder: str, longest_first: Sequence[Job]) -
     yield "rule job\n  command = $run\n  description = $index\n  restat = $keeps_unchanged\n"
     yield "rule compile\n  command = $run\n  description = $index\n  depfile = $headers\n  deps = gcc\n"
     yield "rule rung\n  command = touch $out\n  description = -\n"
+    shared = {text: f"shared{index}" for index, text in enumerate(dict.fromkeys(job.shared_text for job in jobs))}
+    yield from (f"{name} = {_value(text)}\n" for text, name in shared.items())
     number = {id(job): index for index, job in enumerate(jobs)}
     first = {id(job) for job in longest_first}
     for job in (*longest_first, *(job for job in jobs if id(job) not in first)):
         yield f"build {_paths(job.outputs)}: {'compile' if job.depfile else 'job'} {_paths(job.inputs)}\n"
-        yield f"  run = {_value(job.command)}\n  index = {number[id(job)]}\n"
+        yield f"  run = ${{{shared[job.shared_text]}}}{_value(job.own_text)}\n  index = {number[id(job)]}\n"
         if job.depfile:
             yield f"  headers = {_value(job.depfile)}\n"
         if job.stage is Stage.PARTITION:

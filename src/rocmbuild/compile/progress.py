@@ -6,12 +6,14 @@ import shutil
 import sys
 import time
 from collections.abc import Mapping, Sequence
+from itertools import islice
 
 from rocmbuild.compile.job import Job, Stage
 from rocmbuild.compile.layout import Layout
 from rocmbuild.errors import say
 
-_BITCODE_BYTES_PER_SECOND = 60_000
+_BITCODE_BYTES_PER_SECOND = 50_000
+_PRIOR = 10.0
 _FIRST_LINE_AFTER = 5.0
 _LONGEST_SILENCE = 300.0
 
@@ -30,7 +32,7 @@ class Progress:
         self._layout, self._history, self._parallel = layout, history, parallel
         self._left = {job.outputs[0]: history.get(job.outputs[0], job.cost) for job in pending}
         self._part_of = {job.inputs[0]: job.outputs[0] for job in pending if job.stage is Stage.PART}
-        self._done, self._last = 0.0, ""
+        self._done, self._last, self._last_end = 0.0, "", 0.0
         self._terminal = sys.stderr.isatty()
         self._start = time.monotonic()
         self._next_line = 0.5 if self._terminal else _FIRST_LINE_AFTER
@@ -41,7 +43,7 @@ class Progress:
 
     def finished(self, job: Job) -> None:
         self._done += self._left.pop(job.outputs[0], 0.0)
-        self._last = job.label
+        self._last, self._last_end = job.label, self.elapsed
         if job.stage is Stage.PARTITION:  # only now are the sizes of its parts known
             for piece in job.outputs:
                 size, part = self._layout.absolute(piece).stat().st_size, self._part_of.get(piece, "")
@@ -51,11 +53,15 @@ class Progress:
     def tick(self) -> None:
         if (elapsed := self.elapsed) < self._next_line:
             return
-        left = sum(self._left.values())
-        # Until something has ended, the guesses are all there is. After that, they are scaled by the pace so far.
-        pace = (elapsed + 5 / self._parallel) / (self._done + 5) if self._done > 1 else 1 / self._parallel
-        percent = int(100 * self._done / max(self._done + left, 1e-9))
-        line = f"compiling: {percent}% after {duration(elapsed)}, about {duration(max(left * pace, 1))} left"
+        remaining = sum(self._left.values())
+        # The jobs that are running now have done some of their work, and at most half is taken on trust.
+        running = sum(islice(self._left.values(), self._parallel))
+        begun = min((elapsed - self._last_end) * self._parallel, running / 2)
+        done, remaining = self._done + begun, remaining - begun
+        # The guesses are scaled by the pace so far, which counts for more as the build goes on.
+        left = remaining * (elapsed + _PRIOR / self._parallel) / (done + _PRIOR)
+        percent = int(100 * done / max(done + remaining, 1e-9))
+        line = f"compiling: {percent}% after {duration(elapsed)}, about {duration(max(left, 1))} left"
         line += f" ({self._last})" if self._last else ""
         if self._terminal:
             print(

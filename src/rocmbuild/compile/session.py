@@ -21,15 +21,15 @@ _COMPILING = (Stage.FRONT_END, Stage.PART, Stage.DEVICE, Stage.HOST, Stage.WHOLE
 
 
 class Session:
-    def __init__(self, plan: Plan, ninja: Ninja, diagnostics: Diagnostics, history: dict[str, float]) -> None:
-        self._plan, self._ninja, self._diagnostics, self._history = plan, ninja, diagnostics, history
+    def __init__(self, plan: Plan, ninja: Ninja, diagnostics: Diagnostics) -> None:
+        self._plan, self._ninja, self._diagnostics = plan, ninja, diagnostics
         self._spans: list[timings.Span] = []
 
     def run(self) -> None:
         if not (pending := self._ninja.pending()):
             say("nothing to compile")
             return
-        progress = Progress(self._ninja.layout, pending, self._history, self._plan.jobs)
+        progress = Progress(self._ninja.layout, pending, timings.history(self._ninja.layout), self._plan.jobs)
         parallel = self._plan.jobs
         with self._diagnostics.log.open("w", errors="replace") as log:
             while failure := self._attempt(parallel, progress, log):
@@ -38,9 +38,7 @@ class Session:
                 if parallel == 1:
                     raise BuildError(_out_of_memory(failure.job))
                 parallel //= 2
-                say(
-                    f"the compiler of {failure.job.label} was killed (out of memory?); going on with jobs={parallel}"
-                )
+                say(f"the compiler of {failure.job.label} was killed (out of memory?); going on with jobs={parallel}")
         self._report(progress.elapsed)
 
     def _attempt(self, parallel: int, progress: Progress, log: TextIO) -> Outcome | None:

@@ -42,11 +42,11 @@ def most_parts(rocm: Rocm, files: int) -> int:
     return 24 if files <= 32 else 4 if files <= 128 else 1
 
 
-def code_generation_arguments(extension: Extension, target: Target) -> list[str]:
+def code_generation_arguments(plan: Plan, extension: Extension, target: Target) -> list[str]:
     """Have clang optimise and compile device bitcode as the rest of a device pass would."""
     arguments = ["-x", "ir", "--target=amdgcn-amd-amdhsa", f"-mcpu={target.id}", "-nogpulib", "-fPIC", "-O3"]
     arguments += ["-mllvm", "-amdgpu-internalize-symbols", "-Wno-unused-command-line-argument"]
-    given = iter(extension.device_flags)
+    given = iter([*flags.code_object_arguments(plan.machine), *extension.device_flags])
     for flag in given:
         if flag == "-Xarch_device":
             flag = next(given, "")

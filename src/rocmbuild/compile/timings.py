@@ -27,7 +27,7 @@ class Span:
         return self.end - self.start
 
 
-def read_log(layout: Layout) -> dict[str, tuple[float, float]]:
+def _read_log(layout: Layout) -> dict[str, tuple[float, float]]:
     """When each output's job last started and ended, in seconds from the start of its run of ninja."""
     times = {}
     with suppress(OSError):
@@ -38,9 +38,14 @@ def read_log(layout: Layout) -> dict[str, tuple[float, float]]:
     return times
 
 
+def history(layout: Layout) -> dict[str, float]:
+    """How long each output's job took when it last ran."""
+    return {output: end - start for output, (start, end) in _read_log(layout).items()}
+
+
 def spans_of(jobs: Sequence[Job], layout: Layout, offset: float) -> list[Span]:
     """The times of jobs that have just run, in a run of ninja that began at `offset`."""
-    log = read_log(layout)
+    log = _read_log(layout)
     return [Span(job, *(offset + t for t in log[job.outputs[0]])) for job in jobs if job.outputs[0] in log]
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 import shlex
+import sys
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -64,4 +65,5 @@ def compile_job(
     depfile = f"{output}.d"
     own = shlex.join([*extra, "-MD", "-MF", depfile, "-c", unit.source, "-o", output])
     inputs = (unit.source, layout.toolchain_stamp, *after)
-    return Job(stage, unit.name, f"{CACHED} {compiler} {own}", (output,), inputs, target, unit.cost * passes, depfile)
+    shared = sys.intern(f"{CACHED} {compiler}")
+    return Job(stage, unit.name, f" {own}", (output,), inputs, target, unit.cost * passes, depfile, shared_text=shared)

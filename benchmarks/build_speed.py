@@ -1,0 +1,121 @@
+"""Cold and warm builds of real packages, beside torch's `cpp_extension`, from their unedited sdists.
+
+    ./dev bench build_speed [PACKAGE...]
+
+Run it on an idle machine. Both builders get the same cores, target, torch and compiler.
+"""
+
+from __future__ import annotations
+
+import argparse
+import json
+import os
+import resource
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+import zipfile
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from rocmbuild.binary import Kernel, read_library
+from rocmbuild.settings import Request
+from rocmbuild.sources import open_source
+
+
+@dataclass(frozen=True)
+class Package:
+    requirement: str
+    target: str
+    force_build: str  # without this variable, its setup.py downloads a wheel
+
+
+PACKAGES = {
+    "causal-conv1d": Package("causal-conv1d==1.7.0", "gfx942", "CAUSAL_CONV1D_FORCE_BUILD"),
+    "mamba-ssm": Package("mamba-ssm==2.3.2.post1", "gfx1100", "MAMBA_FORCE_BUILD"),
+}
+
+
+@dataclass(frozen=True)
+class Run:
+    wall: float
+    cpu: float
+    log_lines: int
+
+
+def timed(command: Sequence[str | Path], cwd: Path, variables: Mapping[str, str], log: Path) -> Run:
+    def cpu() -> float:
+        usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+        return usage.ru_utime + usage.ru_stime
+
+    cpu_before, start = cpu(), time.perf_counter()
+    with log.open("w") as file:
+        status = subprocess.call(command, cwd=cwd, env={**os.environ, **variables}, stdout=file, stderr=file)
+    wall = time.perf_counter() - start
+    lines = log.read_text(errors="replace").splitlines()
+    if status:
+        sys.exit("\n".join([*lines[-20:], f"failed: {command}"]))
+    return Run(wall, cpu() - cpu_before, len(lines))
+
+
+def kernels_in(folder: Path) -> set[Kernel]:
+    with zipfile.ZipFile(next(folder.glob("*.whl"))) as wheel:
+        libraries = [wheel.read(name) for name in wheel.namelist() if name.endswith(".so")]
+    return {kernel for library in libraries for kernel in read_library(library).kernels}
+
+
+def peer_chain(tree: Path) -> float:
+    """Its jobs are whole files, so its longest chain is its slowest file."""
+    rows = (line.split("\t") for line in next(tree.rglob(".ninja_log")).read_text().splitlines()[1:])
+    return max(int(end) - int(start) for start, end, *_ in rows) / 1000
+
+
+def compare(package: Package, jobs: int, work: Path) -> None:
+    with open_source(package.requirement, Request()) as source:
+        for name in ("peer", "cold", "again", "cached"):
+            shutil.copytree(source, work / name, copy_function=shutil.copy)
+
+    def ours(tree: str, build_dir: str) -> Run:
+        command = [sys.executable, "-m", "rocmbuild", "wheel", ".", "-w", str(work / f"{tree}-dist"), "--timings"]
+        command += [f"--targets={package.target}", f"--jobs={jobs}", f"--build-dir={work / build_dir}"]
+        return timed([*command, f"--cache={work / 'cache'}"], work / tree, {}, work / f"{tree}.log")
+
+    cold = ours("cold", "build")
+    chain = json.loads(next((work / "build").glob("*/trace.json")).read_text())["otherData"]["longest_chain_s"]
+    print((work / "cold.log").read_text(), flush=True)
+    again, cached = ours("again", "build"), ours("cached", "new-build")
+    variables = {package.force_build: "TRUE", "HIP_ARCHITECTURES": package.target, "HIP_PLATFORM": "amd"}
+    command = [sys.executable, "setup.py", "bdist_wheel"]
+    peer = timed(command, work / "peer", {**variables, "MAX_JOBS": str(jobs)}, work / "peer.log")
+
+    print(f"{package.requirement} for {package.target}, {jobs} jobs")
+    print(f"{'':34}{'wall':>9}{'CPU':>9}{'busy':>6}{'log lines':>11}")
+    rows = {"cpp_extension, cold": peer, "rocmbuild, cold": cold}
+    for name, run in (rows | {"  fresh source folder": again, "  and fresh build folder (ccache)": cached}).items():
+        print(f"{name:34}{run.wall:7.1f} s{run.cpu:7.1f} s{run.cpu / run.wall / jobs:6.0%}{run.log_lines:11}")
+    print(f"cold: {peer.wall / cold.wall:.2f} times as fast, with {cold.cpu / peer.cpu:.0%} of the CPU time")
+    print(f"rebuilds: {again.wall / cold.wall:.1%} and {cached.wall / cold.wall:.1%} of cold")
+    print(f"longest chain of jobs: {chain:.0f} s against {peer_chain(work / 'peer'):.0f} s")
+    theirs, mine = kernels_in(work / "peer/dist"), kernels_in(work / "cold-dist")
+    names = len({kernel.name for kernel in theirs} & {kernel.name for kernel in mine})
+    print(f"kernels: the peer has {len(theirs)}; we have {names} of them, {len(theirs & mine)} with equal resources\n")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("packages", nargs="*", metavar="PACKAGE", help=f"default: {', '.join(PACKAGES)}")
+    parser.add_argument("--jobs", type=int, default=len(os.sched_getaffinity(0)))
+    parser.add_argument("--keep", type=Path, metavar="DIR", help="work in this new folder, and keep it")
+    args = parser.parse_args()
+    if unknown := set(args.packages) - set(PACKAGES):
+        parser.error(f"unknown package {min(unknown)}; choose from {', '.join(PACKAGES)}")
+    for name in args.packages or PACKAGES:
+        with tempfile.TemporaryDirectory() as scratch:
+            compare(PACKAGES[name], args.jobs, (args.keep or Path(scratch)).resolve() / name)
+
+
+if __name__ == "__main__":
+    main()
