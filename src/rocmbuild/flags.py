@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
 
 from rocmbuild.machine import Cuda, Machine, Rocm, Torch
 from rocmbuild.project.model import Extension
@@ -57,14 +57,21 @@ def warp_size_defines(warp_size: int | None) -> list[str]:
 
 
 def offload_arguments(targets: Sequence[Target]) -> list[str]:
-    """For one clang command that compiles every target. One flag each: clang keeps only the first of a comma list."""
-    arguments = [f"--offload-arch={target.id}" for target in targets]
-    if len({target.warp_size for target in targets}) == 1:
-        return arguments + warp_size_defines(targets[0].warp_size)
-    for target in targets:
-        for define in warp_size_defines(target.warp_size):
-            arguments += [f"-Xarch_{target.id}", define]
-    return arguments
+    """One flag each, as clang keeps only the first of a comma list. Where widths differ, the prelude supplies them."""
+    sizes = {target.warp_size for target in targets}
+    shared = warp_size_defines(sizes.pop() if len(sizes) == 1 else None)
+    return [*(f"--offload-arch={target.id}" for target in targets), *shared]
+
+
+def for_pass(arguments: Sequence[str], side: Literal["host", "device"]) -> list[str]:
+    """The arguments as one pass sees them, with `-Xarch_host` and `-Xarch_device` applied."""
+    kept, given = [], iter(arguments)
+    for argument in given:
+        if argument not in ("-Xarch_host", "-Xarch_device"):
+            kept.append(argument)
+        elif (option := next(given, "")) and argument == f"-Xarch_{side}":
+            kept.append(option)
+    return kept
 
 
 def nvcc(cuda: Cuda) -> list[str]:

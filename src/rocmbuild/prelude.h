@@ -9,6 +9,17 @@
 #endif
 #endif
 
+// One command that compiles targets of both wave sizes cannot define this for each, so each device pass does.
+#if defined(__HIP_DEVICE_COMPILE__) && !defined(ROCMBUILD_WARP_SIZE)
+#if defined(__GFX8__) || defined(__GFX9__)
+#define ROCMBUILD_WARP_SIZE 64
+#else
+#define ROCMBUILD_WARP_SIZE 32
+#endif
+#undef ROCM_WARP_SIZE
+#define ROCM_WARP_SIZE ROCMBUILD_WARP_SIZE
+#endif
+
 // The host pass parses kernels too. Where the targets differ in wave size it has no macro, and finds these objects
 // instead: a kernel that uses them still parses, and a host function that uses them is an error.
 #if defined(__HIP__) && !defined(ROCMBUILD_WARP_SIZE)

@@ -52,11 +52,13 @@ class HipFiles:
         into.add(self._embed(bundles), linked=True)
 
     @cached_property
-    def _compiler(self) -> str:
-        arguments = flags.hip_arguments(self.plan, self.extension, Path(self.layout.borrow(flags.PRELUDE)))
+    def _compilers(self) -> dict[str, str]:
+        """The start of a command, for the host pass, a device pass, and both."""
+        both = flags.hip_arguments(self.plan, self.extension, Path(self.layout.borrow(flags.PRELUDE)))
         # Each pass ignores the options that are meant for the other.
-        quiet = ["-Wno-unused-command-line-argument", "-fdebug-compilation-dir=."]
-        return self.layout.command(flags.clang(self.rocm), [*arguments, *quiet])
+        both += ["-Wno-unused-command-line-argument", "-fdebug-compilation-dir=."]
+        passes = {"host": flags.for_pass(both, "host"), "device": flags.for_pass(both, "device"), "both": both}
+        return {name: self.layout.command(flags.clang(self.rocm), arguments) for name, arguments in passes.items()}
 
     def _unit_id(self, unit: Unit) -> str:
         """clang puts this in symbol names. Its own choice is a hash of the whole command line."""
@@ -77,7 +79,7 @@ class HipFiles:
         extra = [f"-cuid={self._unit_id(unit)}", *flags.offload_arguments(self.planned.targets)]
         targets = ", ".join(target.id for target in self.planned.targets)
         job = compile_job(
-            self.layout, Stage.WHOLE, unit, self._compiler, f"{unit.stem}.o",
+            self.layout, Stage.WHOLE, unit, self._compilers["both"], f"{unit.stem}.o",
             extra=extra, target=targets, after=scans, passes=1 + 4 * len(scans),
         )  # fmt: skip
         into.add(job, linked=True)
@@ -85,7 +87,7 @@ class HipFiles:
     def _scan(self, unit: Unit, target: Target) -> Job:
         stamp = f"{_stem_for(unit, target)}.scanned"
         own = [*self._device_pass(unit, target), *_list_headers(stamp), "-w", "-E", unit.source, "-o", "/dev/null"]
-        command = f"{self._compiler} {shlex.join(own)} && touch {stamp}"
+        command = f"{self._compilers['device']} {shlex.join(own)} && touch {stamp}"
         inputs = (unit.source, self.layout.toolchain_stamp)
         return Job(Stage.SCAN, unit.name, command, (stamp,), inputs, target.id, 0.5, f"{stamp}.d")
 
@@ -96,7 +98,8 @@ class HipFiles:
             target.id: self._in_parts(unit, target, parts, into) if parts > 1 else self._whole(unit, target, into)
             for target in self.planned.targets
         }
-        into.add(compile_job(self.layout, Stage.HOST, unit, self._compiler, f"{unit.stem}.o", extra=host), linked=True)
+        job = compile_job(self.layout, Stage.HOST, unit, self._compilers["host"], f"{unit.stem}.o", extra=host)
+        into.add(job, linked=True)
         bundle = f"{unit.stem}.hipfb"
         entries = [
             f"host-{platform.machine()}-unknown-linux-gnu",
@@ -114,7 +117,7 @@ class HipFiles:
         extra = [*self._device_pass(unit, target), *options, *_list_headers(output)]
         passes = 4 if stage is Stage.DEVICE else 1
         return compile_job(
-            self.layout, stage, unit, self._compiler, output, extra=extra, target=target.id, passes=passes
+            self.layout, stage, unit, self._compilers["device"], output, extra=extra, target=target.id, passes=passes
         )
 
     def _whole(self, unit: Unit, target: Target, into: Compiled) -> str:
@@ -141,7 +144,7 @@ class HipFiles:
         arguments = split.code_generation_arguments(self.plan, self.extension, target)
         compiler = self.layout.command([str(self.rocm.clang)], arguments)
         own = [*self._device_pass(unit, target), "-w", "-c", unit.source, "-o", f"{_stem_for(unit, target)}.whole"]
-        locator = f"{self._compiler} {shlex.join(own)}"
+        locator = f"{self._compilers['device']} {shlex.join(own)}"
         for piece in pieces:
             output = f"{piece.removesuffix('.bc')}.o"
             command = f"if [ -s {piece} ]; then {CACHED} {compiler} -c {piece} -o {output}; else : > {output}; fi"

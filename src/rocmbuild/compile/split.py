@@ -18,7 +18,7 @@ _DRIVER_OPTIONS = (
     *("-Xoffload-", "-Xarch_gfx", "-save-temps", "--save-temps", "-cuid", "-fuse-cuid", "-Rpass", "-gsplit-dwarf", "@"),
 )
 _WITH_A_VALUE_FOR_CODE_GENERATION = ("-mllvm", "-Xclang")
-_WITH_A_VALUE_FOR_THE_FRONT_END = ("-Xarch_host", "-include", "-imacros", "-isystem", "-iquote", "-I", "-D", "-U")
+_WITH_A_VALUE_FOR_THE_FRONT_END = ("-include", "-imacros", "-isystem", "-iquote", "-I", "-D", "-U")
 
 
 def obstacle(plan: Plan, rocm: Rocm, extension: Extension) -> str | None:
@@ -46,10 +46,8 @@ def code_generation_arguments(plan: Plan, extension: Extension, target: Target) 
     """Have clang optimise and compile device bitcode as the rest of a device pass would."""
     arguments = ["-x", "ir", "--target=amdgcn-amd-amdhsa", f"-mcpu={target.id}", "-nogpulib", "-fPIC", "-O3"]
     arguments += ["-mllvm", "-amdgpu-internalize-symbols", "-Wno-unused-command-line-argument"]
-    given = iter([*flags.code_object_arguments(plan.machine), *extension.device_flags])
+    given = iter([*flags.code_object_arguments(plan.machine), *flags.for_pass(extension.device_flags, "device")])
     for flag in given:
-        if flag == "-Xarch_device":
-            flag = next(given, "")
         if flag in _WITH_A_VALUE_FOR_CODE_GENERATION:
             arguments += [flag, next(given, "")]
         elif flag in _WITH_A_VALUE_FOR_THE_FRONT_END:

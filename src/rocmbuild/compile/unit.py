@@ -65,5 +65,6 @@ def compile_job(
     depfile = f"{output}.d"
     own = shlex.join([*extra, "-MD", "-MF", depfile, "-c", unit.source, "-o", output])
     inputs = (unit.source, layout.toolchain_stamp, *after)
-    shared = sys.intern(f"{CACHED} {compiler}")
+    # ccache drops `-Xarch_gfx...` and its option from the command that it runs.
+    shared = sys.intern(compiler if " -Xarch_" in compiler or " '-Xarch_" in compiler else f"{CACHED} {compiler}")
     return Job(stage, unit.name, f" {own}", (output,), inputs, target, unit.cost * passes, depfile, shared_text=shared)
