@@ -6,6 +6,7 @@ mamba_ssm and causal_conv1d must be importable, with their compiled extensions.
 import importlib
 import statistics
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
@@ -57,7 +58,6 @@ def block_inputs(batch: int, dim: int, length: int) -> Inputs:
         "x_proj_weight": normal(rank + 2 * STATES, dim) / dim**0.5,
         "delta_proj_weight": normal(dim, rank) / rank**0.5,
         "out_proj_weight": normal(dim // 2, dim) / dim**0.5,
-        "out_proj_bias": normal(dim // 2),
     }
 
 
@@ -77,8 +77,9 @@ def measure_training(function: Function, inputs: Inputs) -> tuple[float, float, 
     return device_microseconds(forward), backward, wall_microseconds(step, calls=5), peak_bytes(step) / 1e6
 
 
-def compare_training(name: str, theirs: Function, make: Callable[..., Inputs], shapes: list[Any]) -> None:
-    ours = getattr(rocmbuild_kernels, name)
+def compare_training(name: str, theirs: Function, make: Callable[..., Inputs], shapes: list[Any], **options: Any) -> None:
+    ours = partial(getattr(rocmbuild_kernels, name), **options)
+    theirs = partial(theirs, **options)
     titles = ("forward µs", "backward µs", "step with Python, µs", "peak MB")
     print_header([name, *(cell for title in titles for cell in (title, "upstream", "ratio"))])
     ratios = []
@@ -136,7 +137,7 @@ def main() -> None:
         raise SystemExit(f"This benchmark needs mamba-ssm and causal-conv1d installed: {error}") from None
     print(describe_machine())
     compare_training("selective_scan_fn", upstream.selective_scan_fn, scan_inputs, SHAPES)
-    compare_training("mamba_inner_fn", upstream.mamba_inner_fn, block_inputs, BLOCK_SHAPES)
+    compare_training("mamba_inner_fn", upstream.mamba_inner_fn, block_inputs, BLOCK_SHAPES, out_proj_bias=None)
     compare_decoding(upstream_step.selective_state_update)
 
 

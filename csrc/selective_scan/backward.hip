@@ -2,8 +2,8 @@
 // chunk's checkpoint, scans the adjoint the other way with the same decays, and takes every gradient from the two.
 #include "selective_scan/finish.h"
 
-#ifndef BWD_THREADS
-#define BWD_THREADS kBlockThreads
+#ifndef PREFETCH
+#define PREFETCH 1
 #endif
 #ifndef BWD_BLOCKS
 #define BWD_BLOCKS 3
@@ -19,7 +19,11 @@ namespace rocmbuild::scan {
 namespace {
 
 template <typename V>
-using BackwardTiling = Tiling<V, kCheckpointSteps / kTeam, V::kComplex ? 128 : BWD_THREADS>;
+struct BackwardTiling : Tiling<V> {
+  static_assert(Tiling<V>::kChunk == kCheckpointSteps, "each chunk starts from a checkpoint");
+  static constexpr bool kPrefetches = PREFETCH > (kNeedsAlignment && !V::kAligned) && !V::kWeighted;
+  static constexpr int kOccupancy = !kNeedsAlignment || V::kComplex ? 1 : sizeof(typename V::Element) == 4 ? 2 : V::kAligned ? BWD_BLOCKS : BWD_BLOCKS2;
+};
 
 // What a team keeps about one state.
 template <typename Number>
@@ -67,7 +71,8 @@ struct Slots {
   DEVICE void save(const Problem& p, const Place<K>& place, int base) {
     if (!place.active) return;
     for_own_states(p, base, [&](int n) {
-      place.carries(p)[base + n] = (*this)[n].adjoint, place.channel_sums(p)[base + n] = (*this)[n].dA;
+      if (p.carries) place.carries(p)[base + n] = (*this)[n].adjoint;
+      place.channel_sums(p)[base + n] = (*this)[n].dA;
     });
   }
 
@@ -82,15 +87,14 @@ struct Slots {
 // A thread's share of one chunk and one tile of B, C and the checkpoint, on its way to shared memory.
 template <typename K>
 struct TileLoader {
-  static constexpr int kOwnStates = kTileStates / kTeam;
   CoefficientLoader<K, 2> coefficients;
-  typename K::Number checkpoints[kOwnStates];
+  typename K::Number checkpoints[K::kOwnStates];
 
   DEVICE void fetch(const Problem& p, const Place<K>& place, int start, int base) {
     coefficients.fetch(p, place, p.B, p.C, start, base);
     const auto* from = place.checkpoint(p, start, base + team_rank());
 #pragma unroll
-    for (int i = 0; i < kOwnStates; ++i, from += int64_t{kTeam} * p.channels) {
+    for (int i = 0; i < K::kOwnStates; ++i, from += int64_t{kTeam} * p.channels) {
       checkpoints[i] = {};
       if (base + i * kTeam + team_rank() < p.states && start >= place.begin && place.active) checkpoints[i] = *from;
     }
@@ -99,7 +103,7 @@ struct TileLoader {
   DEVICE void stage(Coefficients<K>* tiles, Slots<K>& slots) const {
     coefficients.stage(tiles);
 #pragma unroll
-    for (int i = 0; i < kOwnStates; ++i) slots[i * kTeam + team_rank()].state = checkpoints[i];
+    for (int i = 0; i < K::kOwnStates; ++i) slots[i * kTeam + team_rank()].state = checkpoints[i];
   }
 };
 
@@ -176,8 +180,8 @@ DEVICE Number scan_state(Steps<K>& steps, Slot<Number>& slot, const Coefficients
   const Slot<Number> before = slot;
   Number decay[K::kSteps], B[K::kSteps], C[K::kSteps];
   Number x[K::kSteps + 1];  // x[i] is the state before step i.
-  tiles[0].read(n, B);
-  tiles[1].read(n, C);
+  tiles[0][n].read(team_rank() * K::kSteps, B);
+  tiles[1][n].read(team_rank() * K::kSteps, C);
 
   Number state = choose(is_head<kForward>(), before.state, Number{});
   Number adjoint = choose(is_head<kBackward>(), before.adjoint, Number{});
@@ -224,13 +228,16 @@ template <typename K>
 DEVICE void scan_tile(const Problem& p, const Place<K>& place, int start, int base, Steps<K>& steps, Slots<K>& slots,
                       const Coefficients<K>* tiles, StepSums<K>& sums) {
   using Number = typename K::Number;
-  constexpr int kUnroll = BWD_UNROLL;
   float* records = find_records<K>(p, p.deterministic ? place.block : 0, place.batch, place.group, start, base);
   const int count = min(kTileStates, p.states - base);
 #pragma unroll 1
   for (int first = 0; first < count; first += sums.kBatch) {
     const int stop = min(first + sums.kBatch, count);
-#pragma unroll kUnroll
+#if BWD_UNROLL == 2
+#pragma unroll 2
+#else
+#pragma unroll 1
+#endif
     for (int n = first; n < stop; ++n) {
       const Number weight = K::kWeighted ? place.parameter(p, p.weight, base + n) : Number{};
       const Number lane_dweight = scan_state(steps, slots[n], tiles, n, weight, sums);
@@ -245,7 +252,7 @@ DEVICE void scan_tile(const Problem& p, const Place<K>& place, int start, int ba
 }
 
 template <typename K>
-__global__ __launch_bounds__(K::kThreads, K::occupancy(BWD_BLOCKS, BWD_BLOCKS2)) void scan_backward(const Problem p) {
+__global__ __launch_bounds__(K::kThreads, K::kOccupancy) void scan_backward(const Problem p) {
   using Number = typename K::Number;
   __shared__ Coefficients<K> tiles[2];
   __shared__ Slots<K> slots;
@@ -299,7 +306,7 @@ void backward(Problem p, Launcher& launcher) {
       launcher.launch(scan_backward<K>, dim3(p.batch * p.groups * p.blocks, p.segments), K::kThreads, p);
     }
     // The sums have one layout for all element types.
-    finish<BackwardTiling<Variant<float, typename K::Number, true, false>>>(p, launcher);
+    finish<Tiling<Variant<float, typename K::Number, true, false>>>(p, launcher);
   });
 }
 

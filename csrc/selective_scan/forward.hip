@@ -1,99 +1,71 @@
-// The forward pass. A team walks its channel a chunk at a time. For each state, a lane runs the recurrence over its
-// own steps, the team joins the results, and the lane runs it again from the right start: one exponential a step.
-#include "selective_scan/tile.h"
+// The forward pass. A team walks its channel a chunk at a time, and divides the work in two ways. For loads, stores,
+// softplus and the gate, each lane takes a strip of steps. For the recurrence, each takes a few states through all the
+// chunk's steps, in order: five instructions a step and state, and no scan. Shared memory joins the two.
+#include "selective_scan/rows.h"
 
 #ifndef FWD_STEPS
-#define FWD_STEPS 16
-#endif
-#ifndef FWD_THREADS
-#define FWD_THREADS kBlockThreads
+#define FWD_STEPS 8
 #endif
 #ifndef FWD_BLOCKS
-#define FWD_BLOCKS 3
-#endif
-#ifndef FWD_BLOCKS2
-#define FWD_BLOCKS2 3
-#endif
-#ifndef LATE_Z
-#define LATE_Z 0
+#define FWD_BLOCKS 4
 #endif
 #ifndef FWD_UNROLL
-#define FWD_UNROLL 1
+#define FWD_UNROLL 2
+#endif
+#ifndef FWD_RUN
+#define FWD_RUN 8
 #endif
 
 namespace rocmbuild::scan {
 namespace {
 
-template <typename V>
-using ForwardTiling = Tiling<V, V::kComplex ? 8 : FWD_STEPS, V::kComplex ? 128 : FWD_THREADS>;
+constexpr int kRun = 8;  // Steps whose outputs a team adds up together.
 
-// What a team keeps about one state.
-template <typename Number>
-struct alignas(2 * sizeof(Number)) Slot {
-  Number rate, state;
+template <typename K>
+struct Shared {
+  Coefficients<K> tiles[2];
+  Row<K::kChunk> size[K::kChannels];
+  Row<K::kChunk> input[K::kChannels];  // size * u
+  Row<K::kChunk> y[K::kChannels];      // The share of one tile of states.
 };
 
-// A lane's steps of one chunk.
+// A lane's states of one tile. Those of other tiles wait in p.carries.
 template <typename K>
-struct Steps {
-  float size[K::kSteps];
-  float input[K::kSteps];  // size * u
-  float y[K::kSteps];
-  float span;  // The sum of the sizes.
-};
-
-// Adds one state's share to y, and moves its slot to the end of the chunk. Returns the state before the lane's steps.
-template <typename K, typename Number>
-DEVICE Number scan_state(Steps<K>& steps, Slot<Number>& slot, const Coefficients<K>* tiles, int n, Number weight) {
-  const Slot<Number> before = slot;
-  Number decay[K::kSteps], drive[K::kSteps], C[K::kSteps];
-  tiles[0].read(n, drive);
-  Number end = choose(is_head<kForward>(), before.state, Number{});
-#pragma unroll
-  for (int i = 0; i < K::kSteps; ++i) {
-    decay[i] = power_of_two(steps.size[i] * before.rate);
-    drive[i] = steps.input[i] * drive[i];
-    end = decay[i] * end + drive[i];
-  }
-  const Number entering = scan_team<kForward>(power_of_two(steps.span * before.rate), end, before.state);
-  tiles[1].read(n, C);
-  Number x = entering;
-#pragma unroll
-  for (int i = 0; i < K::kSteps; ++i) {
-    x = decay[i] * x + drive[i];
-    steps.y[i] += real_part((K::kWeighted ? weight * C[i] : C[i]) * x);
-  }
-  if (is_tail<kForward>()) slot.state = end;
-  return entering;
-}
-
-// A team's slots. Shared memory holds those of one tile of states, and the others wait in p.carries.
-template <typename K>
-struct Slots {
+struct States {
   using Number = typename K::Number;
-  Slot<Number> all[kTileStates][K::kChannels];
+  Number x[K::kOwnStates], rate[K::kOwnStates], weight[K::kOwnStates];
 
-  DEVICE Slot<Number>& operator[](int n) { return all[n][team_index()]; }
-
-  DEVICE void begin(const Problem& p, const Place<K>& place) {
-    for (int state = team_rank(); state < p.states; state += kTeam) {
-      const Number entering = place.template entering<kForward>(p, state);
-      if (state < kTileStates) {
-        (*this)[state] = {place.rate(p, state), entering};
-      } else if (place.active) {
-        place.carries(p)[state] = entering;
-      }
+  // Calls body(j, state) for those that exist.
+  template <typename Body>
+  static DEVICE void for_each(const Problem& p, const Place<K>& place, int base, Body body) {
+#pragma unroll
+    for (int j = 0; j < K::kOwnStates; ++j) {
+      const int state = base + j * K::kLanes + K::rank();
+      if (state < p.states && place.active) body(j, state);
     }
   }
 
-  DEVICE void save(const Problem& p, const Place<K>& place, int base) {
-    if (place.active) for_own_states(p, base, [&](int n) { place.carries(p)[base + n] = (*this)[n].state; });
+  // `carried` says whether p.carries holds the states. If not, they are zero.
+  DEVICE void load(const Problem& p, const Place<K>& place, int base, bool carried) {
+    *this = {};
+    const Number* carries = place.carries(p);
+    for_each(p, place, base, [&](int j, int state) {
+      if (carried) x[j] = carries[state];
+      rate[j] = place.parameter(p, p.A, state);
+      if (K::kWeighted) weight[j] = place.parameter(p, p.weight, state);
+    });
+#pragma unroll
+    for (int j = 0; j < K::kOwnStates; ++j) rate[j] = kLog2E * rate[j];
   }
 
-  DEVICE void load(const Problem& p, const Place<K>& place, int base) {
-    for_own_states(p, base, [&](int n) {
-      (*this)[n] = {place.rate(p, base + n), place.active ? place.carries(p)[base + n] : Number{}};
-    });
+  DEVICE void save(const Problem& p, const Place<K>& place, int base) const {
+    Number* carries = place.carries(p);
+    for_each(p, place, base, [&](int j, int state) { carries[state] = x[j]; });
+  }
+
+  DEVICE void checkpoint(const Problem& p, const Place<K>& place, int base, int step) const {
+    Number* first = place.checkpoint(p, step, base + K::rank());
+    for_each(p, place, base, [&](int j, int) { first[int64_t{j * K::kLanes} * p.channels] = x[j]; });
   }
 };
 
@@ -109,84 +81,140 @@ struct Inputs {
   }
 };
 
+// Takes the lane's states through four steps from `first`, and gives their share of each step's output.
 template <typename K>
-DEVICE void open_chunk(const Problem& p, const Inputs<K>& inputs, float bias, float skip, int valid, Steps<K>& steps) {
-  inputs.delta.unpack(steps.size);
-  inputs.u.unpack(steps.input);
-  steps.span = make_step_sizes(steps.size, bias, p.softplus, valid);
+DEVICE void advance(States<K>& states, const Shared<K>& shared, int first, float* y) {
+  using Number = typename K::Number;
+  float size[4], input[4];
+  shared.size[K::team()].read(first, size);
+  shared.input[K::team()].read(first, input);
+#pragma unroll
+  for (int j = 0; j < K::kOwnStates; ++j) {
+    Number B[4], C[4];
+    shared.tiles[0][j * K::kLanes + K::rank()].read(first, B);
+    shared.tiles[1][j * K::kLanes + K::rank()].read(first, C);
+#pragma unroll
+    for (int i = 0; i < 4; ++i) {
+      states.x[j] = multiply_add(power_of_two(size[i] * states.rate[j]), states.x[j], input[i] * B[i]);
+      const float share = real_part((K::kWeighted ? states.weight[j] * C[i] : C[i]) * states.x[j]);
+      y[i] = j == 0 ? share : y[i] + share;
+    }
+  }
+}
+
+template <typename K>
+DEVICE void scan_tile(States<K>& states, Shared<K>& shared) {
+  constexpr int kKept = kRun / K::kLanes, kRuns = K::kComplex ? 1 : FWD_UNROLL;
+#pragma unroll 1
+  for (int first = 0; first < K::kChunk; first += kRuns * kRun) {
+    float y[kRuns][kRun];
+#pragma unroll
+    for (int run = 0; run < kRuns; ++run) {
+      advance(states, shared, first + run * kRun, y[run]);
+      advance(states, shared, first + run * kRun + 4, y[run] + 4);
+      if constexpr (K::kLanes == 8) fold<8, 4 * kKept>(y[run]);
+      fold<4, 2 * kKept>(y[run]);
+      fold<2, kKept>(y[run]);
+    }
+#pragma unroll
+    for (int run = 0; run < kRuns; ++run) {
+      shared.y[K::team()].template write<kKept>(first + run * kRun + K::rank() * kKept, y[run]);
+    }
+  }
+}
+
+// Hands the lane's step sizes and inputs to its team, and starts its outputs at D * u.
+template <typename K>
+DEVICE void open_chunk(const Problem& p, const Inputs<K>& inputs, float bias, float skip, int valid, Shared<K>& shared,
+                       float (&y)[K::kSteps]) {
+  float size[K::kSteps], input[K::kSteps];
+  inputs.delta.unpack(size);
+  inputs.u.unpack(input);
+  make_step_sizes(size, bias, p.softplus, valid);
 #pragma unroll
   for (int i = 0; i < K::kSteps; ++i) {
-    steps.y[i] = skip * steps.input[i];
-    steps.input[i] *= steps.size[i];
+    y[i] = skip * input[i];
+    input[i] *= size[i];
   }
+  shared.size[K::team()].template write<K::kSteps>(K::rank() * K::kSteps, size);
+  shared.input[K::team()].template write<K::kSteps>(K::rank() * K::kSteps, input);
+  inputs.first_tile.stage(shared.tiles);
 }
 
 template <typename K>
-DEVICE void scan_tile(const Problem& p, const Place<K>& place, int start, int base, Steps<K>& steps, Slots<K>& slots,
-                      const Coefficients<K>* tiles) {
-  using Number = typename K::Number;
-  constexpr int kUnroll = FWD_UNROLL;
-  const bool saves = p.checkpoints && place.step(start) % kCheckpointSteps == 0 && place.valid(start) > 0;
-  Number* checkpoint = place.checkpoint(p, place.step(start), base);
-  const int count = min(kTileStates, p.states - base);
-#pragma unroll kUnroll
-  for (int n = 0; n < count; ++n, checkpoint += p.channels) {
-    const Number weight = K::kWeighted ? place.parameter(p, p.weight, base + n) : Number{};
-    const Number entering = scan_state(steps, slots[n], tiles, n, weight);
-    if (saves) *checkpoint = entering;
-  }
+DEVICE void add_share(const Shared<K>& shared, float (&y)[K::kSteps]) {
+  float share[K::kSteps];
+  shared.y[K::team()].read(K::rank() * K::kSteps, share);
+#pragma unroll
+  for (int i = 0; i < K::kSteps; ++i) y[i] += share[i];
 }
 
 template <typename K>
-__global__ __launch_bounds__(K::kThreads, K::occupancy(FWD_BLOCKS, FWD_BLOCKS2)) void scan_forward(const Problem p) {
-  __shared__ Coefficients<K> tiles[2];
-  __shared__ Slots<K> slots;
+DEVICE void apply_gate(const StripOf<K>& z, float (&y)[K::kSteps]) {
+  float gate[K::kSteps];
+  z.unpack(gate);
+#pragma unroll
+  for (int i = 0; i < K::kSteps; ++i) y[i] *= silu(gate[i]);
+}
 
+template <typename K>
+__global__ __launch_bounds__(K::kThreads, !kNeedsAlignment ? 1 : sizeof(typename K::Element) == 4 || K::kLanes == 8 ? 3 : FWD_BLOCKS) void scan_forward(const Problem p) {
+  __shared__ Shared<K> shared;
   const Place<K> place(p, blockIdx.y);
   const float bias = place.parameter(p.delta_bias), skip = place.parameter(p.D);
-  Inputs<K> inputs;
-  if (K::kPrefetches) inputs.fetch(p, place, place.begin);
-  slots.begin(p, place);
+  Inputs<K> inputs;  // Loads run one chunk ahead of their use.
+  inputs.fetch(p, place, place.begin);
+
+  const bool carried = place.segment > 0 || p.states > kTileStates;
+  if (carried && place.active) {
+    for (int n = K::rank(); n < p.states; n += K::kLanes) place.carries(p)[n] = place.template entering<kForward>(p, n);
+  }
+  States<K> states;
+  states.load(p, place, 0, carried);
 
   for (int start = place.begin; start < place.end; start += K::kChunk) {
-    if (!K::kPrefetches) inputs.fetch(p, place, start);
-    Steps<K> steps;
-    open_chunk(p, inputs, bias, skip, place.valid(start), steps);
-    inputs.first_tile.stage(tiles);
+    float y[K::kSteps];
+    open_chunk(p, inputs, bias, skip, place.valid(start), shared, y);
     StripOf<K> z;
-    if (!LATE_Z) place.fetch_optional(z, p.z, start);
-    if (K::kPrefetches) inputs.fetch(p, place, start + K::kChunk);
+    place.fetch_optional(z, p.z, start);
+    inputs.fetch(p, place, start + K::kChunk);
 
     for (int base = 0;;) {
+      if (p.checkpoints && start % kCheckpointSteps == 0) states.checkpoint(p, place, base, start);
       __syncthreads();
-      scan_tile(p, place, start, base, steps, slots, tiles);
+      scan_tile(states, shared);
       __syncthreads();
+      add_share(shared, y);
       if (p.states <= kTileStates) break;
-      slots.save(p, place, base);
+      states.save(p, place, base);
       base = next_tile(p, base);
-      slots.load(p, place, base);
+      CoefficientLoader<K, 2> tile;
+      if (base > 0) tile.fetch(p, place, p.B, p.C, start, base);
+      states.load(p, place, base, true);
       if (base == 0) break;
-      load_tile(p, place, start, base, tiles);
+      tile.stage(shared.tiles);
     }
 
-    if (p.z) {
-      float gate[K::kSteps];
-      if (LATE_Z) place.fetch(z, p.z, start);
-      z.unpack(gate);
-#pragma unroll
-      for (int i = 0; i < K::kSteps; ++i) steps.y[i] *= silu(gate[i]);
-    }
-    place.store(p.out, start, steps.y);
+    if (p.z) apply_gate<K>(z, y);
+    place.store(p.out, start, y);
   }
-  slots.save(p, place, 0);
+  states.save(p, place, 0);
 }
 
-void forward(Problem p, Launcher& launcher) {
+template <typename K>
+void launch_forward(Problem p, Launcher& launcher) {
+  p.blocks = K::blocks_per_group(p);
+  launcher.launch(scan_forward<K>, dim3(p.batch * p.groups * p.blocks, p.segments), K::kThreads, p);
+}
+
+void forward(const Problem& p, Launcher& launcher) {
   summarise(p, kForward, launcher);
   with_variant(p, [&](auto variant) {
-    using K = ForwardTiling<decltype(variant)>;
-    p.blocks = K::blocks_per_group(p);
-    launcher.launch(scan_forward<K>, dim3(p.batch * p.groups * p.blocks, p.segments), K::kThreads, p);
+    using V = decltype(variant);
+    if constexpr (!V::kWeighted) {
+      if (!p.wide_teams) return launch_forward<Tiling<V, 4, FWD_STEPS>>(p, launcher);
+    }
+    launch_forward<Tiling<V, 8>>(p, launcher);
   });
 }
 

@@ -17,6 +17,12 @@ DEVICE Complex operator+(Complex a, Complex b) { return {a.re + b.re, a.im + b.i
 DEVICE Complex operator*(float a, Complex b) { return {a * b.re, a * b.im}; }
 DEVICE Complex operator*(Complex a, Complex b) { return {a.re * b.re - a.im * b.im, a.re * b.im + a.im * b.re}; }
 
+// Says which product joins the addition, where that decides how long a chain of dependent instructions is.
+DEVICE float multiply_add(float a, float b, float c) { return fmaf(a, b, c); }
+DEVICE Complex multiply_add(Complex a, Complex b, Complex c) {
+  return {fmaf(a.re, b.re, fmaf(-a.im, b.im, c.re)), fmaf(a.re, b.im, fmaf(a.im, b.re, c.im))};
+}
+
 DEVICE float conjugate(float a) { return a; }
 DEVICE Complex conjugate(Complex a) { return {a.re, -a.im}; }
 

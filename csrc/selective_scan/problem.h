@@ -8,9 +8,8 @@
 
 namespace rocmbuild::scan {
 
-// These two are also in scan_launch.py.
-constexpr int kCheckpointSteps = 64;  // The forward pass saves the state this often.
-constexpr int kSegmentMultiple = 128;
+// The forward pass saves the state this often, and segments are a multiple of it. Also in scan_launch.py.
+constexpr int kCheckpointSteps = 64;
 
 // Time is the last axis of every view, with stride 1. Buffers are contiguous, and hold numbers of A's kind.
 struct Problem {
@@ -32,6 +31,7 @@ struct Problem {
   int batch, channels, length, states, groups;
   int segments, segment_length;  // Too few channels to fill the GPU make it worth cutting time as well.
   int slabs;                     // With `deterministic`, each block of a launch adds into a slab of its own.
+  int wide_teams;                // Whether the forward pass should spread each channel over more lanes.
   int deterministic, softplus, is_complex;
   int first_block, blocks;  // The blocks of each group that one launch covers. Set here, not by Python.
 

@@ -1,30 +1,16 @@
 // Sums dB and dC over channels: across the lanes of a wave, then across the block, then with one atomic per block.
 #pragma once
 
-#include "selective_scan/tile.h"
+#include "selective_scan/rows.h"
 
-#ifndef BWD_FOLD
-#define BWD_FOLD 1
-#endif
 #ifndef BWD_BATCH
-#define BWD_BATCH 2
+#define BWD_BATCH (kNeedsAlignment ? 8 : 2)
 #endif
 
 namespace rocmbuild::scan {
 
-// Lanes that differ in bit Mask each keep one half of their 2 * Count values, and add their partner's to it.
-template <int Mask, int Count>
-DEVICE void fold(float* values) {
-  const bool upper = threadIdx.x & Mask;
-#pragma unroll
-  for (int i = 0; i < Count; ++i) {
-    const float low = values[i], high = values[Count + i];
-    values[i] = (upper ? high : low) + shuffle_xor<Mask>(upper ? low : high);
-  }
-}
-
 DEVICE void atomic_add(float* to, float value) {
-#if defined(__gfx90a__) || defined(__gfx94plus__) || defined(__gfx942__) || defined(__gfx950__) || defined(__GFX11__) || defined(__GFX12__)
+#if defined(__gfx90a__) || defined(__gfx942__) || defined(__gfx950__) || defined(__GFX11__) || defined(__GFX12__)
   unsafeAtomicAdd(to, value);  // Safe in the coarse-grained memory that torch allocates.
 #else
   atomicAdd(to, value);
@@ -73,7 +59,7 @@ class StepSums {
   }
 
  private:
-  static constexpr int kLanes = BWD_FOLD ? kWaveSize : kRow;  // That make one record together.
+  static constexpr int kLanes = kWaveSize;
   static constexpr int kSources = K::kThreads / kLanes;
   static constexpr int kKept = kRecord / kLanes;
   static constexpr int kWidth = kKept < 4 ? kKept : 4;

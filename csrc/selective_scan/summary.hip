@@ -3,13 +3,10 @@
 // A segment's summary is the state it would hand on if it started from zero, followed by the sum of its step sizes.
 // That state is a plain sum: each step's input, decayed by the time left to the segment's edge. The backward pass
 // needs the same for adjoints, with the output gradient for input and time reversed.
-#include "selective_scan/tile.h"
+#include "selective_scan/rows.h"
 
 namespace rocmbuild::scan {
 namespace {
-
-template <typename V>
-using SummaryTiling = Tiling<V, 8, kBlockThreads>;
 
 // Gives each step of a chunk its input and its distance from the edge. Returns the distance past the whole chunk.
 template <typename K, Direction Way>
@@ -62,7 +59,7 @@ __global__ __launch_bounds__(K::kThreads) void scan_summary(const Problem p) {
     __syncthreads();
     for (int n = 0; n < min(kTileStates, p.states - base); ++n) {
       Number coefficient[K::kSteps], sum{};
-      tile.read(n, coefficient);
+      tile[n].read(team_rank() * K::kSteps, coefficient);
       const Number rate = rates[n][team];
 #pragma unroll
       for (int i = 0; i < K::kSteps; ++i) sum = power_of_two(distance[i] * rate) * (input[i] * coefficient[i]) + sum;
@@ -87,7 +84,7 @@ __global__ __launch_bounds__(K::kThreads) void scan_summary(const Problem p) {
 void summarise(Problem p, Direction way, Launcher& launcher) {
   if (p.segments == 1) return;
   with_variant<false>(p, [&](auto variant) {
-    using K = SummaryTiling<decltype(variant)>;
+    using K = Tiling<decltype(variant)>;
     p.blocks = K::blocks_per_group(p);
     const dim3 grid(p.batch * p.groups * p.blocks, p.segments - 1, ceil_div(p.states, kTileStates));
     launcher.launch(way == kForward ? scan_summary<K, kForward> : scan_summary<K, kBackward>, grid, K::kThreads, p);

@@ -1,7 +1,7 @@
-// A team is the eight lanes that share one channel, each holding consecutive time steps.
+// A team is the few lanes that share one channel, each holding consecutive time steps.
 //
-// Two teams interleave in a row of 16 lanes. So a move within a team is one DPP row shift at either wave size, and
-// neighbouring lanes read the same B and C, which shared memory broadcasts.
+// Teams interleave in pairs, so a pair of eight-lane teams is one row of 16 lanes. A move within a team is then one
+// DPP row shift at either wave size, and neighbouring lanes read the same B and C, which shared memory broadcasts.
 #pragma once
 
 #include "common/lanes.h"
@@ -9,13 +9,21 @@
 
 namespace rocmbuild::scan {
 
+// Scans and sums are for teams of this size.
 constexpr int kTeam = 8;
-constexpr int kRow = 16;
+constexpr int kRow = 2 * kTeam;
 
 enum Direction { kForward, kBackward };
 
-DEVICE int team_rank() { return threadIdx.x % kRow / 2; }
-DEVICE int team_index() { return threadIdx.x / kRow * 2 + threadIdx.x % 2; }
+template <int Team = kTeam>
+DEVICE int team_rank() {
+  return threadIdx.x / 2 % Team;
+}
+
+template <int Team = kTeam>
+DEVICE int team_index() {
+  return threadIdx.x / (2 * Team) * 2 + threadIdx.x % 2;
+}
 
 // Whether this lane is where a scan in the given direction starts, or where it ends.
 template <Direction Way>
@@ -69,6 +77,17 @@ DEVICE Number sum_team(Number value) {
     return part + shuffle_xor<2>(part);
 #endif
   });
+}
+
+// Lanes that differ in bit Mask each keep one half of their 2 * Count values, and add their partner's to it.
+template <int Mask, int Count>
+DEVICE void fold(float* values) {
+  const bool upper = threadIdx.x & Mask;
+#pragma unroll
+  for (int i = 0; i < Count; ++i) {
+    const float low = values[i], high = values[Count + i];
+    values[i] = (upper ? high : low) + shuffle_xor<Mask>(upper ? low : high);
+  }
 }
 
 }  // namespace rocmbuild::scan

@@ -3,10 +3,6 @@
 
 #include "selective_scan/problem.h"
 
-#ifndef PREFETCH
-#define PREFETCH 1
-#endif
-
 namespace rocmbuild::scan {
 
 // B and C pass through shared memory this many states at a time.
@@ -19,24 +15,24 @@ constexpr int kBlockThreads = 256;
 constexpr int kBlockThreads = 128;
 #endif
 
-template <typename V, int Steps, int Threads>
+template <typename V, int Team = kTeam, int Steps = 8>
 struct Tiling : V {
+  static constexpr int kLanes = Team;
   static constexpr int kSteps = Steps;  // Per lane.
-  static constexpr int kThreads = Threads;
-  static constexpr int kChunk = Steps * kTeam;
-  static constexpr int kChannels = Threads / kTeam;
+  static constexpr int kChunk = Steps * Team;
+  static constexpr int kThreads = V::kComplex ? 128 : kBlockThreads;  // Complex numbers take twice the shared memory.
+  static constexpr int kChannels = kThreads / Team;
+  static constexpr int kOwnStates = kTileStates / Team;               // A lane looks after every Team-th state.
   static constexpr int kFloats = Steps * kParts<typename V::Number>;  // In a lane's strip of B or C.
-  // Whether loads run one chunk ahead of their use. The general variants have no registers to spare for that.
-  static constexpr bool kPrefetches = PREFETCH > (kNeedsAlignment && !V::kAligned) && !V::kWeighted;
-  static constexpr int occupancy(int aligned, int shifted) { return !kNeedsAlignment ? 1 : sizeof(typename V::Element) == 4 ? 2 : V::kAligned ? aligned : shifted; }
-  using StepStrip = Strip<typename V::Element, Steps, V::kAligned>;
-  static_assert(kSegmentMultiple % kChunk == 0, "a segment is made of whole chunks");
+  static_assert(kCheckpointSteps % kChunk == 0, "checkpoints and segments start at chunks");
 
+  static DEVICE int rank() { return team_rank<Team>(); }
+  static DEVICE int team() { return team_index<Team>(); }
   static int blocks_per_group(const Problem& p) { return ceil_div(p.channels / p.groups, kChannels); }
 };
 
 template <typename K>
-using StripOf = typename K::StepStrip;
+using StripOf = Strip<typename K::Element, K::kSteps, K::kAligned>;
 
 // Hides a value from the optimiser. Left alone, it computes some forty addresses before the loops and holds them in
 // registers throughout, which costs far more than computing each when it is needed.
@@ -64,7 +60,7 @@ struct Place {
     block = blockIdx.x - row * p.blocks;
     batch = row / p.groups;
     group = row - batch * p.groups;
-    const int group_size = p.channels / p.groups, member = (p.first_block + block) * K::kChannels + team_index();
+    const int group_size = p.channels / p.groups, member = (p.first_block + block) * K::kChannels + K::team();
     active = member < group_size;
     channel = group * group_size + min(member, group_size - 1);
     begin = segment * p.segment_length;
@@ -72,7 +68,7 @@ struct Place {
   }
 
   // The lane's first step in the chunk at `start`, and how many steps from there on exist.
-  static DEVICE int step(int start) { return start + team_rank() * K::kSteps; }
+  static DEVICE int step(int start) { return start + K::rank() * K::kSteps; }
   DEVICE int valid(int start) const { return active && start >= begin ? end - step(start) : 0; }
 
   DEVICE void fetch(StripOf<K>& strip, const View<3>& view, int start) const {
@@ -142,71 +138,6 @@ DEVICE float make_step_sizes(float (&delta)[Steps], float bias, bool use_softplu
 #pragma unroll
   for (int i = 1; i < Steps; ++i) sum += delta[i];
   return sum;
-}
-
-// One chunk and one tile of B or C in shared memory, widened once for all the block's channels.
-template <typename K>
-struct Coefficients {
-  using Number = typename K::Number;
-  static constexpr int kQuads = K::kFloats / 4;
-
-  Packed<float, 4> quads[kTileStates][kQuads][kTeam];  // In this order a team's accesses meet no bank twice.
-
-  DEVICE void read(int state, Number (&numbers)[K::kSteps]) const {
-    float parts[K::kFloats];
-#pragma unroll
-    for (int i = 0; i < kQuads; ++i) Packed<float, 4>{quads[state][i][team_rank()]}.unpack(parts + 4 * i);
-#pragma unroll
-    for (int i = 0; i < K::kSteps; ++i) get(parts, i, numbers[i]);
-  }
-};
-
-// A thread's share of Count such tiles, on its way from global memory.
-template <typename K, int Count>
-class CoefficientLoader {
- public:
-  DEVICE void fetch(const Problem& p, const Place<K>& place, const View<4>& first, const View<4>& second, int start,
-                    int base) {
-    using T = typename K::Element;
-    constexpr int kScale = kParts<typename K::Number>;
-    const int step = start + threadIdx.x % kTeam * K::kSteps;
-#pragma unroll
-    for (int pass = 0; pass < kPasses; ++pass) {
-      const int state = opaque(base + row(pass) % kTileStates);
-      const T* from = row(pass) < kTileStates ? first.at<T>(place.batch, place.group, state)
-                                              : second.at<T>(place.batch, place.group, state);
-      const bool exists = row(pass) < kRows && state < p.states && start >= place.begin;
-      strips_[pass].fetch(from + kScale * step, exists ? kScale * (place.end - step) : 0);
-    }
-  }
-
-  DEVICE void stage(Coefficients<K>* tiles) const {
-#pragma unroll
-    for (int pass = 0; pass < kPasses; ++pass) {
-      if (row(pass) >= kRows) continue;
-      float parts[K::kFloats];
-      strips_[pass].unpack(parts);
-      auto& quads = tiles[row(pass) / kTileStates].quads[row(pass) % kTileStates];
-#pragma unroll
-      for (int i = 0; i < K::kFloats / 4; ++i) quads[i][threadIdx.x % kTeam] = Packed<float, 4>::pack(parts + 4 * i);
-    }
-  }
-
- private:
-  static constexpr int kRows = Count * kTileStates;
-  static constexpr int kPasses = ceil_div(kRows, K::kChannels);
-
-  // The remainder changes nothing, but lets the compiler see which tensor each pass reads.
-  static DEVICE int row(int pass) { return pass * K::kChannels + threadIdx.x / kTeam % K::kChannels; }
-
-  Strip<typename K::Element, K::kFloats, K::kAligned> strips_[kPasses];
-};
-
-template <typename K>
-DEVICE void load_tile(const Problem& p, const Place<K>& place, int start, int base, Coefficients<K>* tiles) {
-  CoefficientLoader<K, 2> loader;
-  loader.fetch(p, place, p.B, p.C, start, base);
-  loader.stage(tiles);
 }
 
 // The first state of the tile after this one, or zero after the last.

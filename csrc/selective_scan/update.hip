@@ -1,18 +1,18 @@
-// One decode step. A few lanes share each channel, four states to a lane, so that the state moves in wide accesses.
-#include "common/lanes.h"
-#include "common/launch.h"
-#include "common/memory.h"
-#include "common/view.h"
-#include "selective_scan/number.h"
+// One decode step. A few lanes share each channel, eight states at a time, so that the state moves in wide accesses.
+#include "selective_scan/problem.h"
 
 namespace rocmbuild::scan {
 namespace {
 
 constexpr int kThreads = 128;
-constexpr int kQuad = 4;
+constexpr int kWidePiece = 8;
+constexpr int kManyChannels = 1 << 15;
+#ifndef UPD_LANES
+#define UPD_LANES 4
+#endif
 
 struct Sizes {
-  int batch, heads, head_size, states, groups, row_count, softplus, wide_rows;
+  int batch, heads, head_size, states, heads_per_group, row_count, softplus, wide_rows;
 };
 
 // Each tensor has a dtype and strides of its own. The axes in brackets exist only if Heads is 1.
@@ -31,120 +31,133 @@ struct Arguments : Tensors<Heads>, Sizes {};
 
 using Update = Arguments<1>;
 
-// Up to four elements of any dtype. Loading and widening are separate steps, so that all loads are in flight together.
+// Count consecutive elements of any dtype, where Count is 1, or kWidePiece at an aligned address. Loading and widening
+// are separate steps, so that all of a thread's loads are in flight together.
 template <int Count>
-class Elements {
+class Piece;
+
+template <>
+class Piece<1> {
  public:
-  // With `wide`, all four exist and are contiguous and aligned.
-  DEVICE Elements(const Buffer& from, int64_t offset, int64_t stride = 0, int valid = 1, bool wide = false)
-      : dtype_(from.dtype), packed_(Count > 1 && wide && from.dtype != DType::kFloat32) {
-#pragma unroll
-    for (int i = 0; i < Count; ++i) words_[i] = 0;
-    if (from) load(from, offset, stride, valid, wide);
+  DEVICE void fetch(const Buffer& from, int64_t offset) {
+    if (from) bits_ = from.dtype == DType::kFloat32 ? from.as<uint32_t>()[offset] : from.as<uint16_t>()[offset];
   }
 
-  DEVICE float operator[](int i) const {
-    const uint16_t bits = packed_ ? words_[i / 2] >> (i % 2 * 16) : words_[i];
-    const float narrow = dtype_ == DType::kFloat16 ? to_float(Half{bits}) : to_float(BFloat16{bits});
-    return dtype_ == DType::kFloat32 ? bit_cast<float>(words_[i]) : narrow;
+  DEVICE float value(const Buffer& from) const {
+    if (from.dtype == DType::kFloat16) return to_float(Half{static_cast<uint16_t>(bits_)});
+    return bit_cast<float>(bits_ << (from.dtype == DType::kBFloat16 ? 16 : 0));
+  }
+
+  DEVICE void unpack(const Buffer& from, float* values) const { values[0] = value(from); }
+  static DEVICE void store(const Buffer& to, int64_t offset, const float* values) { to.write(offset, values[0]); }
+
+ private:
+  uint32_t bits_ = 0;
+};
+
+template <>
+class Piece<kWidePiece> {
+ public:
+  DEVICE void fetch(const Buffer& from, int64_t offset) {
+    const bool narrow = from.dtype != DType::kFloat32;
+    const float* words = reinterpret_cast<const float*>(from.as<char>() + (offset << (narrow ? 1 : 2)));
+    low_ = Packed<float, 4>::load(words);
+    if (!narrow) high_ = Packed<float, 4>::load(words + 4);
+  }
+
+  DEVICE void unpack(const Buffer& from, float* values) const {
+    if (from.dtype == DType::kFloat16) return bit_cast<Packed<Half, kWidePiece>>(low_).unpack(values);
+    if (from.dtype == DType::kBFloat16) return bit_cast<Packed<BFloat16, kWidePiece>>(low_).unpack(values);
+    low_.unpack(values);
+    high_.unpack(values + 4);
+  }
+
+  static DEVICE void store(const Buffer& to, int64_t offset, const float* values) {
+    if (to.dtype == DType::kFloat16) return Packed<Half, kWidePiece>::pack(values).store(to.as<Half>() + offset);
+    if (to.dtype == DType::kFloat32) return Packed<float, kWidePiece>::pack(values).store(to.as<float>() + offset);
+    Packed<BFloat16, kWidePiece>::pack(values).store(to.as<BFloat16>() + offset);
   }
 
  private:
-  DEVICE void load(const Buffer& from, int64_t offset, int64_t stride, int valid, bool wide) {
-    if constexpr (Count > 1) {
-      if (packed_) return copy(Packed<Half, Count>::load(from.as<Half>() + offset));
-      if (wide) return copy(Packed<float, Count>::load(from.as<float>() + offset));
-    }
-#pragma unroll
-    for (int i = 0; i < Count; ++i) {
-      const int64_t at = offset + i * stride;
-      if (i < valid) words_[i] = dtype_ == DType::kFloat32 ? from.as<uint32_t>()[at] : from.as<uint16_t>()[at];
-    }
-  }
-
-  template <typename Source>
-  DEVICE void copy(const Source source) {
-#pragma unroll
-    for (int i = 0; i < Source::kWords; ++i) words_[i] = source.words[i];
-  }
-
-  DType dtype_;
-  bool packed_;
-  uint32_t words_[Count];
+  Packed<float, 4> low_{}, high_{};
 };
 
-template <int Rank>
-bool allows_wide_access(const View<Rank>& view, int states) {
-  for (int axis = 0; axis < Rank - 1; ++axis) {
-    if (view.stride[axis] % kQuad) return false;
-  }
-  return states % kQuad == 0 && view.stride[Rank - 1] == 1 && is_aligned(view.data, 16);
-}
+// With SharedA, a channel has one A for all its states, as in Mamba-2, and so needs one exponential.
+template <int Lanes, int Count, bool SharedA>
+__global__ __launch_bounds__(kThreads) void state_update(const Update p) {
+  const unsigned blocks = ceil_div<unsigned>(p.head_size, kThreads / Lanes);
+  const int batch = blockIdx.x / blocks, head = blockIdx.y, group = blockIdx.y / p.heads_per_group;
+  const int rank = threadIdx.x % Lanes, wanted = blockIdx.x % blocks * (kThreads / Lanes) + threadIdx.x / Lanes;
+  const int member = min(wanted, p.head_size - 1);
 
-struct Plan : Update {
-  bool wide_state, wide_A, wide_B, wide_C;
-};
-
-DEVICE void store_states(const Plan& p, int64_t offset, int valid, const float* values) {
-  if (!p.wide_state) {
-#pragma unroll
-    for (int i = 0; i < kQuad; ++i) {
-      if (i < valid) p.state.write(offset + i * p.state.stride[3], values[i]);
-    }
-  } else if (p.state.dtype == DType::kFloat32) {
-    Packed<float, kQuad>::pack(values).store(p.state.as<float>() + offset);
-  } else if (p.state.dtype == DType::kFloat16) {
-    Packed<Half, kQuad>::pack(values).store(p.state.as<Half>() + offset);
-  } else {
-    Packed<BFloat16, kQuad>::pack(values).store(p.state.as<BFloat16>() + offset);
-  }
-}
-
-template <int Lanes>
-__global__ __launch_bounds__(kThreads) void state_update(const Plan p) {
-  const unsigned channels = p.heads * p.head_size, blocks = ceil_div<unsigned>(channels, kThreads / Lanes);
-  const int batch = blockIdx.x / blocks, rank = threadIdx.x % Lanes;
-  const unsigned wanted = blockIdx.x % blocks * (kThreads / Lanes) + threadIdx.x / Lanes;
-  const unsigned channel = min(wanted, channels - 1);
-  const int head = channel / p.head_size, member = channel % p.head_size, group = head / (p.heads / p.groups);
+  Piece<1> x, dt, z, skip, bias;
+  x.fetch(p.x, p.x.offset(batch, head, member));
+  dt.fetch(p.dt, p.dt.offset(batch, head, member));
+  z.fetch(p.z, p.z.offset(batch, head, member));
+  skip.fetch(p.D, p.D.offset(head, member));
+  bias.fetch(p.dt_bias, p.dt_bias.offset(head, member));
 
   int64_t row = batch;
   if (p.rows) row = p.wide_rows ? *p.rows.at<int64_t>(batch) : *p.rows.at<int32_t>(batch);
   const bool padding = row < 0 || row >= p.row_count;
+  const int states = padding || wanted != member ? 0 : p.states;
+  const auto state_at = [&](int n) { return p.state.offset(row, head, member) + (Count > 1 ? n : n * p.state.stride[3]); };
+  const auto along = [&](const View<3>& view, int n) { return Count > 1 ? n : n * view.stride[2]; };
 
-  const Elements<1> x(p.x, p.x.offset(batch, head, member)), dt(p.dt, p.dt.offset(batch, head, member));
-  const Elements<1> z(p.z, p.z.offset(batch, head, member));
-  const Elements<1> skip(p.D, p.D.offset(head, member)), bias(p.dt_bias, p.dt_bias.offset(head, member));
+  // Loads run one piece ahead of their use.
+  Piece<Count> old, B, C;
+  Piece<SharedA ? 1 : Count> A;
+  const auto fetch = [&](int n) {
+    if (n >= states) return;
+    old.fetch(p.state, state_at(n));
+    A.fetch(p.A, p.A.offset(head, member) + (SharedA ? 0 : along(p.A, n)));
+    B.fetch(p.B, p.B.offset(batch, group) + along(p.B, n));
+    C.fetch(p.C, p.C.offset(batch, group) + along(p.C, n));
+  };
+  fetch(Count * rank);
 
+  const float sum = dt.value(p.dt) + bias.value(p.dt_bias), size = p.softplus ? softplus(sum) : sum;
+  const float input = size * x.value(p.x);
   float y = 0.0f;
-  for (int n = kQuad * rank; n < p.states && wanted < channels && !padding; n += kQuad * Lanes) {
-    const int valid = p.states - n;
-    const int64_t offset = p.state.offset(row, head, member, n);
-    const Elements<kQuad> old(p.state, offset, p.state.stride[3], valid, p.wide_state);
-    const Elements<kQuad> A(p.A, p.A.offset(head, member, n), p.A.stride[2], valid, p.wide_A);
-    const Elements<kQuad> B(p.B, p.B.offset(batch, group, n), p.B.stride[2], valid, p.wide_B);
-    const Elements<kQuad> C(p.C, p.C.offset(batch, group, n), p.C.stride[2], valid, p.wide_C);
-    const float size = p.softplus ? softplus(dt[0] + bias[0]) : dt[0] + bias[0];
-    float state[kQuad];
+#pragma unroll 1
+  for (int n = Count * rank; n < states; n += Count * Lanes) {
+    float state[Count], a[Count], b[Count], c[Count];
+    old.unpack(p.state, state), A.unpack(p.A, a), B.unpack(p.B, b), C.unpack(p.C, c);
+    fetch(n + Count * Lanes);
 #pragma unroll
-    for (int i = 0; i < kQuad; ++i) {
-      state[i] = fast_exp2(kLog2E * size * A[i]) * old[i] + size * x[0] * B[i];
-      y += C[i] * state[i];
+    for (int i = 0; i < Count; ++i) {
+      state[i] = fast_exp2(kLog2E * size * a[SharedA ? 0 : i]) * state[i] + input * b[i];
+      y += c[i] * state[i];
     }
-    store_states(p, offset, valid, state);
+    Piece<Count>::store(p.state, state_at(n), state);
   }
 
-  y = sum_lanes<Lanes>(y) + skip[0] * x[0];
-  if (p.z) y *= silu(z[0]);
-  if (rank == 0 && wanted < channels) p.out.write(p.out.offset(batch, head, member), padding ? 0.0f : y);
+  y = sum_lanes<Lanes>(y) + skip.value(p.D) * x.value(p.x);
+  if (p.z) y *= silu(z.value(p.z));
+  if (rank == 0 && wanted == member) p.out.write(p.out.offset(batch, head, member), padding ? 0.0f : y);
+}
+
+template <int Lanes, int Count>
+void launch_update(const Update& p, Launcher& launcher) {
+  const dim3 grid(p.batch * ceil_div(p.head_size, kThreads / Lanes), p.heads);
+  const bool shared_A = p.A.stride[2] == 0;
+  launcher.launch(shared_A ? state_update<Lanes, Count, true> : state_update<Lanes, Count, false>, grid, kThreads, p);
+}
+
+template <int Rank>
+bool allows_wide_pieces(const View<Rank>& view) {
+  return view.stride[Rank - 1] == 1 && has_aligned_rows(view);
 }
 
 void update(const Update& p, Launcher& launcher) {
-  const Plan plan{p, allows_wide_access(p.state, p.states), allows_wide_access(p.A, p.states),
-                  allows_wide_access(p.B, p.states), allows_wide_access(p.C, p.states)};
-  const int lanes = p.states <= 32 ? 4 : 16;
-  const dim3 grid(p.batch * ceil_div(p.heads * p.head_size, kThreads / lanes));
-  launcher.launch(lanes == 4 ? state_update<4> : state_update<16>, grid, kThreads, plan);
+  const bool wide = p.states % kWidePiece == 0 && allows_wide_pieces(p.state) && allows_wide_pieces(p.B) &&
+                    allows_wide_pieces(p.C) && (allows_wide_pieces(p.A) || p.A.stride[2] == 0);
+  if (!wide) return launch_update<8, 1>(p, launcher);
+  if (p.states <= 2 * kWidePiece) return launch_update<2, kWidePiece>(p, launcher);
+  // More lanes finish a small step sooner, and fewer do less work in all.
+  const bool large = int64_t{p.batch} * p.heads * p.head_size >= kManyChannels;
+  if (large || p.states <= 4 * kWidePiece) return launch_update<UPD_LANES, kWidePiece>(p, launcher);
+  launch_update<16, kWidePiece>(p, launcher);
 }
 
 template <int Rank>

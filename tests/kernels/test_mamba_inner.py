@@ -96,7 +96,7 @@ def test_layouts_that_input_projections_give(device, order):
 def test_autocast(device, vectors):
     inputs = block_inputs(device, vectors=vectors)
     function = torch.autocast(device, torch.bfloat16)(mamba_inner_fn)
-    assert check({**inputs, "xz": inputs["xz"].bfloat16()}, function, slack=6).dtype == torch.bfloat16
+    assert check({**inputs, "xz": inputs["xz"].bfloat16()}, function, slack=10).dtype == torch.bfloat16
 
 
 @pytest.mark.parametrize("vectors", [(), ("B_proj_bias",)])

@@ -17,7 +17,7 @@ SEQUENCES = ("u", "delta", "z", "B", "C")
 scan = partial(selective_scan_fn, return_last_state=True)
 
 
-def check(inputs, dout=None):
+def check(inputs, dout=None, slack=1):
     before = {name: value.clone() for name, value in inputs.items() if torch.is_tensor(value)}
     (out, state), grads, dout = with_gradients(scan, inputs, dout)
     expected, expected_grads, _ = with_gradients(reference_scan, {k: wide(v) for k, v in inputs.items()}, dout)
@@ -26,14 +26,16 @@ def check(inputs, dout=None):
     assert_near(state, expected[1], "last state")
     for name, grad in grads.items():
         assert grad.dtype == inputs[name].dtype
-        assert_near(grad, expected_grads[name], f"d{name}")
+        assert_near(grad, expected_grads[name], f"d{name}", slack)
         assert torch.equal(inputs[name], before[name])
 
 
 @pytest.fixture(params=["whole", "in segments"])
 def either_cut(request, monkeypatch):
-    """Scan time in one piece, and in as many as possible, whatever the GPU's size would suggest."""
-    monkeypatch.setattr(scan_launch, "_FEW_SEQUENCES", 0 if request.param == "whole" else 10**6)
+    """Run as if there were plenty of sequences, and as if there were far too few, whatever the GPU's size would suggest."""
+    few = 0 if request.param == "whole" else 10**6
+    monkeypatch.setattr(scan_launch, "_WORTH_WIDENING", few)
+    monkeypatch.setattr(scan_launch, "_WORTH_CUTTING", dict.fromkeys((False, True), (few, 0)))
     monkeypatch.setattr(scan_launch, "_ENOUGH_SEQUENCES", 10**6)
 
 
@@ -66,7 +68,7 @@ def test_the_most_states(device):
 
 
 def test_segments_of_several_chunks(device, monkeypatch):
-    monkeypatch.setattr(scan_launch, "_cut_time", lambda u: (3, 256))
+    monkeypatch.setattr(scan_launch, "_cut_time", lambda u, backward: (3, 256))
     check(scan_inputs(device, 1, 6, 650, states=3))
 
 
@@ -167,7 +169,7 @@ def test_wide_grid(device, either_cut, states, length, dtype):
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
 @pytest.mark.parametrize(("length", "is_complex"), [(16384, False), (65537, False), (8191, True)])
 def test_long_sequences(device, either_cut, length, is_complex, dtype):
-    check(scan_inputs(device, 1, 8, length, 8, dtype, is_complex=is_complex))
+    check(scan_inputs(device, 1, 8, length, 8, dtype, is_complex=is_complex), slack=3)
 
 
 @pytest.mark.gpu

@@ -64,10 +64,11 @@ def test_each_tensor_has_its_own_dtype(device):
         check(inputs | {name: inputs[name].to(DTYPES[(i + turn) % 3]) for i, name in enumerate(names)})
 
 
-def test_values_shared_by_a_head(device):
-    inputs = step_inputs(device, 2, (4, 6), 64, torch.float16, (2,))
+@pytest.mark.parametrize("states", [5, 16, 32, 64])
+def test_values_shared_by_a_head(device, states):
+    inputs = step_inputs(device, 2, (4, 6), states, torch.float16, (2,))
     shared = {name: inputs[name][..., :1].expand_as(inputs[name]) for name in ("dt", "D", "dt_bias")}
-    check(inputs | shared | {"A": inputs["A"][:, :1, :1].expand(4, 6, 64)})
+    check(inputs | shared | {"A": inputs["A"][:, :1, :1].expand(4, 6, states)})
 
 
 def test_strided_views(device):

@@ -15,18 +15,19 @@ _VIEWS = {
     "dout": 3, "du": 3, "ddelta": 3, "dz": 3,
     **dict.fromkeys(("dA", "dweight", "dD", "ddelta_bias", "dB", "dC", "channel_sums", "step_sums"), 0),
 }
-_SIZES = ("batch", "channels", "length", "states", "groups", "segments", "segment_length", "slabs")
+_SIZES = ("batch", "channels", "length", "states", "groups", "segments", "segment_length", "slabs", "wide_teams")
 _SCALARS = dict.fromkeys((*_SIZES, "deterministic", "softplus", "is_complex", "first_block", "blocks"), "i")
 _FORWARD = Entry("scan", "selective_scan_forward", _VIEWS, _SCALARS)
 _BACKWARD = Entry("scan", "selective_scan_backward", _VIEWS, _SCALARS)
 _NO_GRADIENTS = (None,) * 12
 _CHECKPOINT_STEPS = 64
-_SEGMENT_MULTIPLE = 128
+_TILE_STATES = 16
 
 # Sequences (batch x channels) for each compute unit: how many keep it busy, and how few make it worth cutting time
 # into segments, which takes a second pass over the inputs.
-_ENOUGH_SEQUENCES = 48
-_FEW_SEQUENCES = 20
+_ENOUGH_SEQUENCES = 96
+_WORTH_CUTTING = {False: (14, 2048), True: (26, 256)}
+_WORTH_WIDENING = 48
 _MOST_SEGMENTS = 64
 _BLOCK_CHANNELS = 32 if torch.version.hip else 16
 
@@ -95,10 +96,11 @@ def launch_forward(inputs: Inputs, softplus: bool, out: Tensor, checkpoints: Ten
     batch, channels, _ = u.shape
     if u.numel() == 0:
         return A.new_zeros((batch, channels, A.shape[1]))
-    segments, segment_length = _cut_time(u)
-    carries, summaries = _segment_buffers(u, A, segments)
-    tensors = (*_operands(inputs, out), checkpoints, carries, summaries, *_NO_GRADIENTS)
-    _FORWARD(tensors, *_sizes(inputs), segments, segment_length, 1, False, softplus, A.is_complex(), 0, 0)
+    segments, segment_length = _cut_time(u, backward=False)
+    wide_teams = segments * batch * channels < _WORTH_WIDENING * _compute_units(u.get_device())
+    carries = A.new_empty((segments * batch, *A.shape))
+    tensors = (*_operands(inputs, out), checkpoints, carries, _empty_summaries(u, A, segments), *_NO_GRADIENTS)
+    _FORWARD(tensors, *_sizes(inputs), segments, segment_length, 1, wide_teams, False, softplus, A.is_complex(), 0, 0)
     return carries if segments == 1 else carries[-batch:].clone()
 
 
@@ -112,7 +114,7 @@ def launch_backward(
             grad.zero_()
         return
     sizes = batch, channels, _, states, groups = _sizes(inputs)
-    segments, segment_length = _cut_time(u)
+    segments, segment_length = _cut_time(u, backward=True)
     deterministic = torch.are_deterministic_algorithms_enabled()
     slabs = _slabs(u, groups, segments) if deterministic else 1
     channel_sums = A.new_empty((segments * batch, channels, (1 if inputs.weight is None else 2) * states + 2))
@@ -120,11 +122,12 @@ def launch_backward(
     tensors = (
         *_operands(inputs, out),
         checkpoints.contiguous(),
-        *_segment_buffers(u, A, segments),
+        A.new_empty((segments * batch, *A.shape)) if states > _TILE_STATES else None,
+        _empty_summaries(u, A, segments),
         *(with_contiguous_time(dout), grads.u, grads.delta, None if inputs.z is None else grads.z),
         *(grads.A, grads.weight, grads.D, grads.delta_bias, grads.B, grads.C, channel_sums, step_sums),
     )
-    _BACKWARD(tensors, *sizes, segments, segment_length, slabs, deterministic, softplus, A.is_complex(), 0, 0)
+    _BACKWARD(tensors, *sizes, segments, segment_length, slabs, False, deterministic, softplus, A.is_complex(), 0, 0)
 
 
 def _operands(inputs: Inputs, out: Tensor | None) -> list[Tensor | None]:
@@ -138,19 +141,19 @@ def _sizes(inputs: Inputs) -> tuple[int, int, int, int, int]:
     return batch, channels, length, inputs.A.shape[1], inputs.B.shape[1]
 
 
-def _segment_buffers(u: Tensor, A: Tensor, segments: int) -> tuple[Tensor, Tensor | None]:
-    rows, (channels, states) = segments * u.shape[0], A.shape
-    return A.new_empty((rows, channels, states)), A.new_empty((rows, channels, states + 1)) if segments > 1 else None
+def _empty_summaries(u: Tensor, A: Tensor, segments: int) -> Tensor | None:
+    return A.new_empty((segments * u.shape[0], A.shape[0], A.shape[1] + 1)) if segments > 1 else None
 
 
-def _cut_time(u: Tensor) -> tuple[int, int]:
+def _cut_time(u: Tensor, backward: bool) -> tuple[int, int]:
     """Return the number of segments, and their length."""
     batch, channels, length = u.shape
-    units, pieces = _compute_units(u.get_device()), -(-length // _SEGMENT_MULTIPLE)
+    units, pieces = _compute_units(u.get_device()), -(-length // _CHECKPOINT_STEPS)
     wanted = 1
-    if batch * channels < _FEW_SEQUENCES * units:
+    few, shortest = _WORTH_CUTTING[backward]
+    if batch * channels < few * units and length >= shortest:
         wanted = min(-(-_ENOUGH_SEQUENCES * units // (batch * channels)), _MOST_SEGMENTS)
-    segment_length = -(-pieces // wanted) * _SEGMENT_MULTIPLE
+    segment_length = -(-pieces // wanted) * _CHECKPOINT_STEPS
     return -(-length // segment_length), segment_length
 
 
