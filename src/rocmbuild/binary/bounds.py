@@ -12,6 +12,7 @@ from typing import Any
 MIB = 1 << 20
 LARGEST = 4096 * MIB  # of anything unpacked into memory
 _ALWAYS_ALLOWED = 256 * MIB
+_LONGEST_PADDING = 16 * MIB
 _GREATEST_RATIO = 500  # device code shrinks by a factor of some tens at most
 
 _NOT_ZERO = re.compile(rb"[^\0]")
@@ -41,8 +42,11 @@ def unpack(layout: str, data: memoryview, offset: int, what: str) -> tuple[Any, 
 
 def skip_padding(data: memoryview, offset: int) -> int:
     """The offset of the next byte that is not zero, or the end."""
-    found = _NOT_ZERO.search(data, offset)
-    return found.start() if found else len(data)
+    if found := _NOT_ZERO.search(data, offset, offset + _LONGEST_PADDING):
+        return found.start()
+    if offset + _LONGEST_PADDING < len(data):
+        raise Malformed(f"its device code is oversized: over {_LONGEST_PADDING // MIB} MiB of it are only zeros")
+    return len(data)
 
 
 def check_expansion(unpacked: int, packed: int, what: str) -> None:

@@ -21,6 +21,7 @@ PT_LOAD, PT_NOTE = 1, 4
 SHT_SYMTAB, SHT_RELA, SHT_DYNAMIC, SHT_NOTE, SHT_NOBITS, SHT_DYNSYM = 2, 4, 6, 7, 8, 11
 STB_LOCAL, STB_GLOBAL, STB_WEAK = 0, 1, 2
 SYMBOL_LAYOUT = "<IBBHQQ"
+_LARGEST_TABLE = 128 * MIB  # five million symbols
 _END_OF_STRING = re.compile(rb"\0")
 
 
@@ -130,6 +131,8 @@ class Elf:
 
     def rows(self, section: Section, layout: str) -> Iterator[tuple[Any, ...]]:
         data = self.section_data(section)
+        if len(data) > _LARGEST_TABLE:
+            raise Malformed(f"a table is oversized: it takes {len(data):,} bytes")
         if len(data) % struct.calcsize(layout):
             raise Malformed("a table ends in the middle of an entry")
         return struct.iter_unpack(layout, data)

@@ -16,7 +16,7 @@ from rocmbuild.cli import options
 from rocmbuild.detect import detect
 from rocmbuild.errors import Findings
 from rocmbuild.wheel.contents import open_contents
-from rocmbuild.wheel.guard_runtime import describe
+from rocmbuild.wheel.guard_runtime.message import describe
 from rocmbuild.wheel.inspection import Inspection, inspect
 from rocmbuild.wheel.record import Record
 

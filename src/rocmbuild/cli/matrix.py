@@ -54,7 +54,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    request = options.request(args)
+    request = Request(command_line={"local_version": args.local_version})
     cells = _cells(args.targets, [_environment(python, request) for python in args.python or ()] or [Environment()])
     # A label of the user's own cannot tell the wheels apart, so it goes before the one that does.
     parts = label_parts(request.settings())

@@ -1,5 +1,5 @@
 """Wheels: assembling, auditing and labelling them, and judging those that are installed."""
 
-from rocmbuild.wheel.assembly import assemble, assemble_editable, audit_foreign, check, finish_foreign, finish_sdist
+from rocmbuild.wheel.assembly import assemble, assemble_editable, check, finish_foreign, finish_sdist
 
-__all__ = ["assemble", "assemble_editable", "audit_foreign", "check", "finish_foreign", "finish_sdist"]
+__all__ = ["assemble", "assemble_editable", "check", "finish_foreign", "finish_sdist"]

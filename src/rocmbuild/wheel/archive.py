@@ -8,7 +8,6 @@ import csv
 import gzip
 import hashlib
 import io
-import lzma
 import re
 import shutil
 import stat
@@ -28,7 +27,7 @@ from rocmbuild.files import digest, replacing
 _FIRST_ZIP_TIME, _LAST_ZIP_TIME = 315532800, 4354819198  # 1980 and 2107
 _DEFAULT_TIME = 946684800  # 2000-01-01; installers do not keep a wheel's times, so no build needs the clock
 # What zipfile lets through from a damaged file. RuntimeError is for an encrypted one, or an unknown method.
-_ZIP_ERRORS = (zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, RuntimeError, ValueError, OSError)
+_ZIP_ERRORS = (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, ValueError, OSError)
 
 
 class File(NamedTuple):
@@ -57,8 +56,8 @@ def read_wheel(path: Path, wanted: Callable[[str, bytes], bool] | None = None) -
             with zipfile.ZipFile(file) as archive:
                 members = [member for member in archive.infolist() if member.filename[-1:] not in "/"]
                 if wanted:  # someone else's file
-                    members = [member for member in members if wanted(member.filename, archive.open(member).read(4))]
                     _check_sizes(members, path.stat().st_size)
+                    members = [member for member in members if wanted(member.filename, archive.open(member).read(4))]
                 return {member.filename: _unpack(archive, member) for member in members}
         except Malformed:
             raise
@@ -74,6 +73,8 @@ def names_in(wheel: Path) -> list[str]:
 def _check_sizes(members: list[zipfile.ZipInfo], packed: int) -> None:
     check_expansion(sum(member.file_size for member in members), packed, "the archive")
     for member in members:
+        if member.compress_type in (zipfile.ZIP_BZIP2, zipfile.ZIP_LZMA):  # zipfile cannot bound what these unpack to
+            raise Malformed(f"{member.filename} is compressed with bzip2 or LZMA, and wheels use deflate")
         if member.file_size > LARGEST:
             raise Malformed(f"{member.filename} is oversized: it claims to unpack to {member.file_size:,} bytes")
 

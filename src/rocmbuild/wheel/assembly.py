@@ -62,17 +62,14 @@ def finish_sdist(made_by_setuptools: Path, out_dir: Path) -> Path:
     return path
 
 
-def audit_foreign(wheel: Path, platform: str | None, targets: Sequence[Target], machine: Machine) -> None:
-    """Audit a wheel that another backend has just made for this machine."""
-    _audit_foreign(wheel, archive.read_wheel(wheel), Settings(), platform, targets, machine)
-
-
 def finish_foreign(
     wheel: Path, out_dir: Path, settings: Settings, platform: str | None, targets: Sequence[Target], machine: Machine
 ) -> Path:
     """Audit another backend's wheel, and copy it to `out_dir` with a build record and the labels asked for."""
-    files = archive.read_wheel(wheel)
-    contents, record = _audit_foreign(wheel, files, settings, platform, targets, machine)
+    contents, files = open_contents(wheel), archive.read_wheel(wheel)
+    uses_torch = any(runtimes.links_torch(library.dynamic.needed) for library in contents.libraries.values())
+    record = record_of(files, settings, machine, platform, targets, uses_torch)
+    enforce(audit(replace(contents, record=record), machine, machine.environment, Build()), settings)
     findings = Findings()
     wheel_tags = label.tags_of(files)
     if value_or(settings.manylinux, False) and contents.libraries:
@@ -82,24 +79,13 @@ def finish_foreign(
     return _write(files, record, wheel_tags, out_dir, machine.environment)
 
 
-def _audit_foreign(
-    wheel: Path, files: Files, settings: Settings, platform: str | None, targets: Sequence[Target], machine: Machine
-) -> tuple[Contents, Record]:
-    contents = open_contents(wheel)
-    uses_torch = any(runtimes.links_torch(library.dynamic.needed) for library in contents.libraries.values())
-    record = record_of(files, settings, machine, platform, targets, uses_torch)
-    findings = audit(replace(contents, record=record), machine, machine.environment, Build())
-    enforce(findings, value_or(settings.audit, "strict") == "strict")
-    return contents, record
-
-
 def _assemble(plan: Plan, libraries: Mapping[str, Path], out_dir: Path, in_place: bool) -> Path:
     own = _without_stale_builds(archive.read_wheel(plan.project.base_wheel), plan)
     built = {str(p.wheel_path): File(map_file(libraries[p.extension.name]), True) for p in plan.extensions}
     compiled = _read_built(built)
     record = record_of_plan(plan, own, compiled)
     name = archive.dist_info(own).partition("-")[0]
-    contents = Contents(name, read_libraries(own, skip_damaged=True) | compiled, record)
+    contents = Contents(name, read_libraries(own) | compiled, record)
 
     findings = Findings()
     if compiled:
@@ -109,7 +95,7 @@ def _assemble(plan: Plan, libraries: Mapping[str, Path], out_dir: Path, in_place
         guard.check_init(extension, compiled[extension.path], findings)
         guarded = guard.is_guarded(plan, planned)
         generated |= guard.python_files(record, extension, compiled[extension.path], guarded, own)
-    enforce(findings, value_or(plan.settings.audit, "strict") == "strict")
+    enforce(findings, plan.settings)
 
     wheel_tags = _tags(plan, own, contents.libraries) if compiled else label.tags_of(own)
     files = editable.redirect(own, built | generated, plan.workspace) if in_place else own | built | generated

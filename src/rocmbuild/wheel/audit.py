@@ -10,6 +10,7 @@ from rocmbuild.binary import Library
 from rocmbuild.binary.elf import EM_AMDGPU, ET_DYN
 from rocmbuild.errors import BuildError, Findings, Problem, say
 from rocmbuild.machine import Machine
+from rocmbuild.settings import Settings, value_or
 from rocmbuild.wheel import audit_code, audit_links, runtimes
 from rocmbuild.wheel.contents import Contents
 from rocmbuild.wheel.loader import Loader
@@ -49,8 +50,9 @@ def audit(contents: Contents, machine: Machine, environment: Mapping[str, str], 
     return findings
 
 
-def enforce(findings: Findings, strict: bool) -> None:
+def enforce(findings: Findings, settings: Settings) -> None:
     """Print the warnings, and stop if there is a problem."""
+    strict = value_or(settings.audit, "strict") == "strict"
     for warning in findings.warnings + ([] if strict else findings.problems):
         say(warning.render("warning").removeprefix("rocmbuild: "))
     if strict and findings.problems:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -14,7 +14,9 @@ from rocmbuild.wheel import record as records
 from rocmbuild.wheel.archive import Files, dist_info, read_wheel
 from rocmbuild.wheel.record import Record
 
-_ELF_64 = elf.MAGIC + b"\2\1"
+_ELF_32 = elf.MAGIC + b"\1"
+_LIBRARY_NAME = re.compile(r".*\.so(?:\.[0-9]+)*")
+_TEXT = re.compile(rb"[\t\n -~]{4}")
 _METADATA = re.compile(rf"[^/]+\.dist-info/(?:WHEEL|METADATA|{re.escape(records.FILE_NAME)})")
 
 
@@ -57,20 +59,26 @@ def open_contents(path: Path) -> Contents:
         raise refusal(f"cannot read {path}: {error}", "check that it is the right file, or fetch it again") from None
 
 
-def read_libraries(files: Files, skip_damaged: bool = False) -> dict[str, Library]:
+def read_libraries(files: Files, needed: Container[str] = ()) -> dict[str, Library]:
+    """The compiled files that can be read. Those that are `needed` must be."""
     libraries = {}
     for name, file in files.items():
         try:
-            if file.data[:6] == _ELF_64:
+            if name in needed or file.data[:4] == elf.MAGIC:
                 libraries[name] = read_library(file.data)
         except Malformed as error:
-            if not skip_damaged:
+            if name in needed:
                 raise Malformed(f"in {name}, {error}") from None
     return libraries
 
 
 def _is_wanted(name: str, start: bytes) -> bool:
-    return start == elf.MAGIC or bool(_METADATA.fullmatch(name))
+    return start == elf.MAGIC or _is_library(name, start) or bool(_METADATA.fullmatch(name))
+
+
+def _is_library(name: str, start: bytes | memoryview) -> bool:
+    """By its name, unless it is text: a linker script, or a symbolic link that was packed as its target's name."""
+    return bool(_LIBRARY_NAME.fullmatch(name)) and not _TEXT.match(start) and start[:5] != _ELF_32
 
 
 def _read_contents(files: Files) -> Contents:
@@ -81,4 +89,6 @@ def _read_contents(files: Files) -> Contents:
             record = records.parse(bytes(stored.data))
         except records.NewerFormat as newer:
             notes.append(f"{newer}, so only the binaries were read")
-    return Contents(folder.partition("-")[0], read_libraries(files), record, notes=tuple(notes))
+    needed = {extension.path for extension in record.extensions} if record else set()
+    needed = needed or {name for name, file in files.items() if _is_library(name, file.data)}
+    return Contents(folder.partition("-")[0], read_libraries(files, needed), record, notes=tuple(notes))

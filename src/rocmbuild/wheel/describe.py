@@ -53,6 +53,7 @@ def record_of(
         platform=platform,
         targets=tuple(BuiltTarget(target.id, target.warp_size, target.ptx) for target in targets),
         hip_version=_dotted(rocm.hip_version) if rocm else None,
+        rocm_version=_dotted(rocm.release) if rocm else None,
         cuda_version=_dotted(cuda.version) if cuda else None,
         compiler=f"clang {_dotted(rocm.clang_version)}" if rocm else f"nvcc {_dotted(cuda.version)}" if cuda else None,
         torch=torch,

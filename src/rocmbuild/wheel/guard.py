@@ -1,6 +1,6 @@
 """Putting the import guard into a wheel.
 
-The checks are a Python module beside each extension (see guard_runtime.py). Three things import it:
+The checks are a Python package beside each extension, a copy of `guard_runtime`. Three things import it:
 
 - the loader module of a plain library;
 - a wrapper around a Python extension's `PyInit_*`;
@@ -20,6 +20,7 @@ from typing import TYPE_CHECKING, Any
 from rocmbuild.binary import Library
 from rocmbuild.errors import Findings
 from rocmbuild.settings import value_or
+from rocmbuild.wheel import guard_runtime
 from rocmbuild.wheel.archive import File, Files
 from rocmbuild.wheel.coverage import processors_served
 from rocmbuild.wheel.record import BuiltExtension, Record
@@ -147,7 +148,7 @@ def native_guard(plan: Plan, planned: PlannedExtension) -> Guard:
 
 
 def facts(record: Record, extension: BuiltExtension) -> dict[str, Any]:
-    """What was built, as guard_runtime.py takes it."""
+    """What was built, as `guard_runtime` takes it."""
     torch = record.torch if extension.torch_abi else None
     rocm = extension.platform == "rocm"
     served = [processors_served(target) for target in extension.targets] if rocm else []
@@ -185,9 +186,10 @@ def python_files(record: Record, extension: BuiltExtension, library: Library, gu
     names, dots = _Names.of(extension.name, path), "." * bool(path.parent.parts)
     texts = {}
     if guarded:
-        runtime = resources.files(__package__).joinpath("guard_runtime.py").read_text("utf-8")
+        runtime = resources.files(guard_runtime)
         built = pprint.pformat(facts(record, extension), sort_dicts=False, compact=True, width=110)
-        texts[f"{names.guard}.py"] = f"{runtime}\n\nBUILT = {built}\ncheck(BUILT)\n"
+        for name, ending in (("__init__.py", f"\n\nBUILT = {built}\ncheck(BUILT)\n"), ("message.py", "")):
+            texts[f"{names.guard}/{name}"] = runtime.joinpath(name).read_text("utf-8") + ending
     if extension.kind == "library":
         imports = f"\nfrom {dots}{names.guard} import BUILT, load\n" if guarded else ""
         opening = "load(BUILT, lambda: ctypes.CDLL(path))" if guarded else "ctypes.CDLL(path)"

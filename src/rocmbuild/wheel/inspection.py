@@ -18,6 +18,7 @@ from rocmbuild.wheel import suitability
 from rocmbuild.wheel.audit import audit
 from rocmbuild.wheel.contents import Contents
 from rocmbuild.wheel.loader import Loader
+from rocmbuild.wheel.runtimes import platform_of
 
 
 @dataclass(frozen=True)
@@ -57,24 +58,33 @@ class Inspection:
 
 
 def inspect(path: Path, contents: Contents, machine: Machine) -> Inspection:
-    record = contents.record
-    ours = {extension.path for extension in record.extensions} if record else set()
-    libraries = {
-        name: library
-        for name, library in contents.libraries.items()
-        if library.elf.machine != EM_AMDGPU and (name in ours or not ours)
-    }
     loader = Loader(machine, contents.libraries, machine.environment)
-    if record and ours:
-        misfits = suitability.misfits_of_record(record, machine)
+    # With the wrong torch, its missing libraries would only say the same again, so the loader is asked last.
+    if (record := contents.record) and record.extensions:
+        paths = {extension.path for extension in record.extensions}
+        built = {name: library for name, library in contents.libraries.items() if name in paths}
+        misfits = suitability.misfits_of_record(record, machine) or suitability.loader_misfits(built, loader)
     else:
-        misfits = suitability.misfits_of_libraries(libraries, machine, loader)
-        misfits = list(dict.fromkeys(misfits + suitability.lacks_code(contents.targets, machine)))
-    # With the wrong torch, its missing libraries would only say the same again.
-    misfits = _tag_misfits(path) + (misfits or suitability.loader_misfits(libraries, loader))
+        misfits = _foreign_misfits(contents, machine, loader)
+    misfits = _tag_misfits(path) + misfits
     no_gpu = contents.targets and not suitability.visible_gpus(machine)
     unchecked = ["no GPU is visible to compare its targets with"] if no_gpu else []
     return Inspection(path, contents, audit(contents, machine, machine.environment), misfits, unchecked)
+
+
+def _foreign_misfits(contents: Contents, machine: Machine, loader: Loader) -> list[str]:
+    """A wheel may hold a library for each vendor and each release of its toolkit, and choose among them at import."""
+    hosts = {name: library for name, library in contents.libraries.items() if library.elf.machine != EM_AMDGPU}
+    vendors: set[str] = {gpu.platform for gpu in suitability.visible_gpus(machine)}
+    if not vendors and machine.torch:
+        vendors = {machine.torch.flavour}
+    with_code = {name: library for name, library in hosts.items() if library.targets}
+    ours = {name: library for name, library in with_code.items() if platform_of(library.targets[0]) in vendors}
+    judged = {name: library for name, library in hosts.items() if not ours or name in ours or name not in with_code}
+    misfits = suitability.misfits_of_libraries(judged, machine, loader)
+    if not with_code:
+        misfits += suitability.lacks_code(contents.targets, machine)
+    return misfits or suitability.loader_misfits(ours or with_code or hosts, loader, alternatives=bool(with_code))
 
 
 def _tag_misfits(path: Path) -> list[str]:

@@ -21,7 +21,7 @@ from rocmbuild.machine import Machine
 from rocmbuild.wheel import record as records
 from rocmbuild.wheel import runtimes
 from rocmbuild.wheel.archive import record_line
-from rocmbuild.wheel.guard_runtime import SOURCE_FILE, installed_from
+from rocmbuild.wheel.guard_runtime.message import SOURCE_FILE, installed_from
 from rocmbuild.wheel.loader import Loader
 from rocmbuild.wheel.record import Record
 from rocmbuild.wheel.suitability import misfits_of_libraries, misfits_of_record

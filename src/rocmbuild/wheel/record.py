@@ -61,6 +61,7 @@ class Record:
     platform: str | None = None
     targets: tuple[BuiltTarget, ...] = ()
     hip_version: str | None = None
+    rocm_version: str | None = None  # ROCm's own number, where the install states one
     cuda_version: str | None = None
     compiler: str | None = None
     torch: BuiltTorch | None = None
@@ -91,6 +92,7 @@ def parse(text: bytes | str) -> Record:
         platform=_optional(data, "platform", str),
         targets=tuple(map(_target, _optional(data, "targets", list) or ())),
         hip_version=_optional(data, "hip_version", str),
+        rocm_version=_optional(data, "rocm_version", str),
         cuda_version=_optional(data, "cuda_version", str),
         compiler=_optional(data, "compiler", str),
         torch=_torch(torch) if torch else None,

@@ -50,9 +50,11 @@ def misfits_of_libraries(libraries: Mapping[str, Library], machine: Machine, loa
     return reasons + lacks_code({name for library in libraries.values() for name in library.targets}, machine)
 
 
-def loader_misfits(libraries: Mapping[str, Library], loader: Loader) -> list[str]:
-    """What the libraries need of this system and would not find."""
+def loader_misfits(libraries: Mapping[str, Library], loader: Loader, alternatives: bool = False) -> list[str]:
+    """What the libraries need of this system and would not find. Of `alternatives`, the nearest to loading counts."""
     bindings = [loader.bind(path, library) for path, library in libraries.items()]
+    if alternatives:
+        bindings = sorted(bindings, key=lambda binding: len(binding.missing) + len(binding.missing_versions))[:1]
     missing = sorted({name for binding in bindings for name in binding.missing})
     versions = {library.name: version for binding in bindings for version, library in sorted(binding.missing_versions)}
     reasons = [f"it needs {', '.join(missing)}, which this machine does not have"] if missing else []

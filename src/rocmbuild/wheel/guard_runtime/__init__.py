@@ -1,11 +1,11 @@
 """The import guard: it says in one message why a compiled extension does not fit this machine.
 
-rocmbuild copies this file into a wheel and appends what was built. It runs at import, with no rocmbuild installed,
-so until something is wrong it imports only what the interpreter has loaded already.
+rocmbuild copies this package into a wheel and appends what was built to this file. It runs at import, with no
+rocmbuild installed, so until something is wrong it imports only what the interpreter has loaded already.
 """
 
 # Importing pathlib or typing would cost more than all the checks.
-# ruff: noqa: PTH110, PTH112, PTH118, PTH123, PTH208
+# ruff: noqa: PTH110, PTH112, PTH123, PTH208
 from __future__ import annotations
 
 import os
@@ -20,10 +20,9 @@ if TYPE_CHECKING:
     T = TypeVar("T")
 
 OFF_SWITCH = "ROCMBUILD_SKIP_GUARD"
-SOURCE_FILE = "rocmbuild-source.txt"
 NODES = "/sys/class/kfd/kfd/topology/nodes"
 RENDER_DEVICES = "/dev/dri"
-_FLAVOURS = {"rocm": "a ROCm build", "cuda": "a CUDA build", "cpu": "a CPU build"}
+FLAVOURS = {"rocm": "a ROCm build", "cuda": "a CUDA build", "cpu": "a CPU build"}
 
 
 def check(built: Facts) -> None:
@@ -64,7 +63,7 @@ def mismatches(built: Facts, torch: Facts | None, gpus: list[str]) -> list[str]:
 
 def _torch_mismatches(built: Facts, torch: Facts) -> list[str]:
     if built["torch"] and built["flavour"] not in (None, torch["flavour"]):
-        return [f"it needs {_FLAVOURS[built['flavour']]} of torch, and this is {_FLAVOURS[torch['flavour']]}"]
+        return [f"it needs {FLAVOURS[built['flavour']]} of torch, and this is {FLAVOURS[torch['flavour']]}"]
     reasons = []
     # CUDA runtimes of two major versions can share a process, so that matters only through torch's own types.
     for key in ("hip", "cuda") if built["torch"] else ("hip",):
@@ -142,9 +141,8 @@ def visible_gpus() -> list[str]:
 
 def _gpu(node: str) -> tuple[str, str] | None:
     """A node's processor and unique id; None for a CPU, and for a GPU that this container may not use."""
-    words = _read(f"{NODES}/{node}/properties").split()
-    values = {key: int(value) for key, value in zip(words[::2], words[1::2]) if value.isdigit()}  # noqa: B905
-    number, minor = values.get("gfx_target_version", 0), values.get("drm_render_minor")
+    text = _read(f"{NODES}/{node}/properties")
+    number, minor = _property(text, "gfx_target_version"), _property(text, "drm_render_minor")
     if not number or (minor and os.path.isdir(RENDER_DEVICES) and not _usable(f"{RENDER_DEVICES}/renderD{minor}")):
         return None
     version = [number // 10000, number // 100 % 100, number % 100]
@@ -152,7 +150,12 @@ def _gpu(node: str) -> tuple[str, str] | None:
     parts = override.strip().split(".")
     if len(parts) == 3 and all(map(str.isdecimal, parts)):
         version = [int(part) for part in parts]
-    return "gfx{}{:x}{:x}".format(*version), f"GPU-{values.get('unique_id', 0):016X}"
+    return "gfx{}{:x}{:x}".format(*version), f"GPU-{_property(text, 'unique_id'):016X}"
+
+
+def _property(text: str, key: str) -> int:
+    value = f"\n{text}".partition(f"\n{key} ")[2].partition("\n")[0].strip()
+    return int(value) if value.isdecimal() else 0
 
 
 def _usable(device: str) -> bool:
@@ -181,63 +184,7 @@ def _read(path: str) -> str:
         return ""
 
 
-def describe(torch: str | None, hip: str | None, cuda: str | None, targets: list[str]) -> str:
-    parts = (torch and f"torch {torch}", hip and f"HIP {hip}", cuda and f"CUDA {cuda}", " ".join(targets))
-    return ", ".join(filter(None, parts))
-
-
-def installed_from(read_text: Callable[[str], str | None], requirement: str) -> tuple[str | None, bool]:
-    """Where a distribution's source is, and whether it is editable. A wheel installed by its path does not say."""
-    import json
-    from urllib.parse import unquote, urlsplit
-
-    if remembered := (read_text(SOURCE_FILE) or "").strip():
-        return remembered, "_rocmbuild_editable_" in (read_text("RECORD") or "")
-    if not (text := read_text("direct_url.json")):
-        return requirement, False
-    try:
-        origin = json.loads(text)
-        url, inside = origin["url"], origin.get("subdirectory")
-        if "vcs_info" in origin:
-            url = "{vcs}+{0}@{commit_id}".format(url, **origin["vcs_info"])
-        elif url.startswith("file:") and ("dir_info" in origin or not inside):
-            url, inside = os.path.join(unquote(urlsplit(url).path), inside or "").rstrip("/"), None
-        source = None if urlsplit(url).path.endswith(".whl") else f"{url}#subdirectory={inside}" if inside else url
-        return source, bool(origin.get("dir_info", {}).get("editable"))
-    except (ValueError, LookupError, TypeError, AttributeError):
-        return None, False
-
-
-def _rebuild_advice(built: Facts) -> list[str]:
-    import shlex
-    from importlib import metadata
-
-    name, source, editable = built["name"], None, False
-    for distribution in metadata.distributions(name=name):
-        source, editable = installed_from(distribution.read_text, f"{name}=={built['version'].partition('+')[0]}")
-        break
-    where = shlex.quote(source) if source else "PATH_OR_URL_OF_ITS_SOURCE"
-    command = f"rocmbuild rebuild {name}" if source else f"rocmbuild install {where}"
-    if not built["own_backend"]:
-        return [command, f"pip and uv would reuse their cached wheel: pip cache remove {name}; uv cache clean {name}"]
-    flags = f"--force-reinstall --no-deps --no-cache-dir --no-binary {name}{' -e' * editable}"
-    return [
-        f"{shlex.quote(sys.executable)} -m pip install {flags} {where}",
-        f"(for uv pip, --no-cache; an installer would otherwise reuse this wheel), or: {command}",
-    ]
-
-
 def _refusal(built: Facts, reasons: list[str]) -> ImportError:
-    torch = _loaded_torch() or {}
-    found = describe(torch.get("version"), torch.get("hip"), torch.get("cuda"), list(dict.fromkeys(visible_gpus())))
-    wanted = built["torch"] and built["flavour"] and built["flavour"] != torch.get("flavour")
-    first = f"install {_FLAVOURS[built['flavour']]} of torch, or " if wanted else ""
-    lines = [
-        f"{built['module']} ({built['name']} {built['version']}) does not fit here: {'; '.join(reasons)}.",
-        f"  built for: {describe(built['torch'], built['hip'], built['cuda'], built['targets'])}",
-        f"  found:     {found or 'no torch loaded and no AMD GPU'}",
-        f"  {OFF_SWITCH}=1 turns this check off.",
-        f"  fix: {first}build it again for this machine:",
-        *(f"    {line}" for line in _rebuild_advice(built)),
-    ]
-    return ImportError("\n".join(lines), name=built["module"])
+    from .message import explain
+
+    return ImportError(explain(built, reasons, _loaded_torch() or {}, visible_gpus()), name=built["module"])
