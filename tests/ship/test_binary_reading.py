@@ -146,3 +146,5 @@ def test_oversized_claims_are_refused_before_anything_is_unpacked(yard):
     for word, data in claims.items():
         with pytest.raises(Malformed, match=f"oversized.*{word}"):
             read_bundle(data)
+    with pytest.raises(Malformed, match="only zeros"):
+        list(read_bundles(plain + bytes(17 << 20)))

@@ -29,6 +29,7 @@ def test_format_1_opens():
         platform="rocm",
         targets=(BuiltTarget("gfx942", 64), BuiltTarget("gfx1100", 32)),
         hip_version="7.2.1",
+        rocm_version="7.2.0",
         compiler="clang 22.1.8",
         torch=BuiltTorch("2.9.1+rocm7.0", "rocm", cxx11_abi=True, hip_version="7.0.51831"),
         settings={"split": "off"},
@@ -37,7 +38,7 @@ def test_format_1_opens():
 
 
 def test_a_build_writes_format_1_with_no_path_or_job_count(job, yard):
-    job.machine = replace(job.machine, rocm=replace(job.machine.rocm, clang_version=(22, 1, 8)))
+    job.machine = replace(job.machine, rocm=replace(job.machine.rocm, clang_version=(22, 1, 8), release=(7, 2, 0)))
     job.add_module(torch_module_source(), *yard.torch_inputs(), torch=True, suffix=".so")
     with zipfile.ZipFile(job.assemble(split="off", jobs="7", build_dir=str(job.folder))) as archive:
         written = json.loads(archive.read("demo-1.0.dist-info/rocmbuild.json"))

@@ -22,7 +22,7 @@ def write_nodes(folder, *versions):
 
 def show_gpus(site, *versions):
     write_nodes(site / "nodes", *versions)
-    for guard in site.rglob("_rocmbuild_*.py"):
+    for guard in site.rglob("_rocmbuild_*/__init__.py"):
         text = guard.read_text().replace(guard_runtime.NODES, str(site / "nodes"))
         guard.write_text(text.replace(guard_runtime.RENDER_DEVICES, str(site / "absent")))
 
@@ -99,6 +99,7 @@ def test_no_code_for_the_gpu(site_with, yard, code):
     site, torch = site_with(120001), yard.torch().root.parent
     output = run_python(code, site, torch)
     assert "it has no code for gfx1201" in output and "gfx942 gfx1100" in output
+    assert "ROCMBUILD_TARGETS=gfx1201 " in output
     assert "Error" not in run_python(code, site, torch, ROCMBUILD_SKIP_GUARD="1")
     assert "Error" in run_python(code, site, torch, ROCMBUILD_SKIP_GUARD="0")
 

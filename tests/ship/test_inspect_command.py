@@ -80,6 +80,13 @@ def test_fit(job, yard, foreign):
     assert "which this Python does not take" in judge(other_python, yard.machine("gfx942")).misfits[0]
 
 
+def test_a_wheel_with_a_library_for_each_rocm_needs_only_one_to_fit(yard, tmp_path):
+    files = {f"demo/lib{major}.so": yard.link(yard.hip_object(), yard.runtime(major)) for major in (4, 7)}
+    path = write_wheel(tmp_path, files)
+    assert judge(path, yard.machine("gfx942")).fits is True
+    assert judge(path, yard.machine("gfx942", hip="6.4.1")).fits is False
+
+
 def test_a_record_from_a_later_release_leaves_the_binaries(yard, tmp_path):
     files = {"demo/a.so": yard.hip_library(), "demo-1.0.dist-info/rocmbuild.json": '{"format": 7}'}
     found = judge(write_wheel(tmp_path, files), yard.machine("gfx942"))
@@ -101,6 +108,7 @@ def test_bad_files_are_refused(yard, foreign, tmp_path, capsys):
         (library[: len(library) // 2], "cut short"),
         (foreign.read_bytes()[:-100], "cut short or damaged"),
         (write_wheel(tmp_path, {"demo/a.so": library[:5000]}).read_bytes(), "in demo/a.so, the section table is cut"),
+        (write_wheel(tmp_path, {"demo/a.so": bytes(100)}).read_bytes(), "in demo/a.so, it is not an ELF file"),
         (with_size_claimed(foreign, 50 << 30), "oversized"),
     ]
     for data, words in cases:
