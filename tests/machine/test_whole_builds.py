@@ -2,8 +2,15 @@
 
 import json
 import os
+import shlex
+import zipfile
 
 import pytest
+
+from rocmbuild.binary import read_library
+from rocmbuild.detect import detect
+from rocmbuild.errors import Findings
+from rocmbuild.settings import Given, Settings
 
 PYPROJECT = """
 [build-system]
@@ -28,8 +35,9 @@ def build(rocmbuild, write_project, tmp_path):
         files = {"pyproject.toml": PYPROJECT.format(flags=json.dumps(flags)), "demo/__init__.py": "", **sources}
         rocmbuild("wheel", write_project(files), "-w", tmp_path / "dist", "--targets", targets, env=variables)
         (wheel,) = (tmp_path / "dist").iterdir()
-        kernels = json.loads(rocmbuild("inspect", "--json", wheel).stdout)["kernels"]
-        return sorted((kernel["target"], kernel["warp_size"]) for kernel in kernels)
+        with zipfile.ZipFile(wheel) as archive:
+            kernels = read_library(archive.read("demo/lib_C.so")).kernels
+        return sorted((kernel.target, kernel.warp_size) for kernel in kernels)
 
     return run
 
@@ -65,6 +73,30 @@ def test_relocatable_code_is_linked_across_files_and_each_target_has_its_width(b
         "b.hip": header + width + "__device__ float half_of(float);\n__global__ void k(float* x) { *x = half_of(*x); }",
     }
     assert build(sources, ["-rdc=true"], "gfx90a:xnack- gfx1100") == [("gfx1100", 32), ("gfx90a:xnack-", 64)]
+
+
+def test_a_relocated_install_with_no_hipcc_no_unversioned_runtime_and_a_half_installed_gcc(build, bare):
+    """The real toolchain, linked into the shape of the pip SDK's runtime tree."""
+    real, root = detect(Settings(targets=Given("gfx942", "")), Findings()).rocm, bare.root / "my rocm"
+    gcc, soname = real.default_gcc, f"libamdhip64.so.{real.hip_version[0]}"
+    links = {
+        root / "include/hip": real.include_dir / "hip",
+        root / "share/hip": real.root / "share/hip",
+        root / "lib" / soname: real.runtime,
+        root / "lib/llvm/amdgcn/bitcode": real.bitcode_dir,
+        bare.root / "gcc/lib/gcc" / gcc.parent.name / gcc.name: gcc,
+    }
+    for link, target in links.items():
+        link.parent.mkdir(parents=True, exist_ok=True)
+        link.symlink_to(target)
+    bare.write(f"gcc/lib/gcc/{gcc.parent.name}/99/crtbegin.o")
+    command = shlex.join([str(real.clang), f"--gcc-toolchain={bare.root}/gcc"])
+    bare.program(root / "lib/llvm/bin/clang++", f'exec {command} "$@"')
+
+    found = detect(Settings(targets=Given("gfx942", ""), rocm_path=Given(root, "")), Findings()).rocm
+    assert (found.default_gcc.name, found.gcc_dir, found.runtime.name) == ("99", gcc, soname)
+    source = "#include <hip/hip_runtime.h>\n__global__ void k(float* x) { *x = sinf(*x); }\n"
+    assert build({"k.hip": source}, [], "gfx942", ROCM_PATH=str(root)) == [("gfx942", 64)]
 
 
 @pytest.mark.long

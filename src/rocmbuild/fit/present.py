@@ -45,11 +45,15 @@ def _without_display_graphics(gpus: list[Gpu], findings: Findings) -> list[Gpu]:
 def _no_gpu(platform: Platform, origin: str, machine: Machine) -> Problem:
     reason = f"{origin} asks for this machine's GPUs" if origin else "no target is set"
     vendor = {"rocm": "AMD ", "cuda": "NVIDIA "}[platform] if machine.gpus else ""
-    examples = {"rocm": ["gfx942", "gfx1100"], "cuda": ["sm_90", "gfx942", "gfx1100"]}[platform]
+    examples = ["gfx942", "gfx1100"]
+    if platform == "cuda":  # with no GPU to go by, that may be only a guess
+        examples.insert(0 if machine.torch and machine.torch.flavour == "cuda" else 2, "sm_90")
+    no_rocm = platform == "cuda" and not machine.rocm_installs
     return Problem(
         f"{reason}, and no {vendor}GPU was found" + "".join(f"\n- {line}" for line in machine.gpu_search),
         f"name the GPUs to build for, such as {', '.join(map(described, examples))}:\n"
         f"ROCMBUILD_TARGETS={examples[0]} in the environment, or pip install . -C rocmbuild.targets={examples[0]}",
+        "no ROCm was found either, which gfx targets need (see `rocmbuild doctor`)" if no_rocm else "",
     )
 
 

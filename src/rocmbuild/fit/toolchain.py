@@ -89,6 +89,8 @@ def _wrong_flavour(torch: Torch, platform: Given[Platform], machine: Machine) ->
     what = f"torch {torch.version} in {torch.root.parent} is a {_NAMES[torch.flavour]} build"
     cause = f"this build is for {_NAMES[platform.value]}, because {platform.origin}"
     fix = _torch_command(platform.value, machine)
+    if torch.flavour == "rocm":
+        fix = f"name gfx targets; or {fix}"
     if machine.python.frontend:
         theirs = machine.python.known and torch.root.parent in machine.python.site_packages
         if not theirs:
@@ -106,7 +108,7 @@ def _no_torch(machine: Machine) -> Problem:
     if not python.known:
         what = f"the build is isolated, and cannot tell whose torch to use: {python.rule}"
         return Problem(what, _how_to_point(python, other), hint)
-    what = f"this project compiles against torch, and there is none for {python.executable} ({python.rule})"
+    what = f"torch extensions need torch, and there is none for {python.executable} ({python.rule})"
     platform: Platform = "cuda" if any(gpu.target.platform == "cuda" for gpu in machine.gpus) else "rocm"
     fixes = [f"get torch first, in a command of its own: {_torch_command(platform, machine, replacing=False)}"]
     if python.frontend == "uv":

@@ -21,7 +21,7 @@ class Hook:
 
     executable: Path = Path(sys.executable)
     prefix: Path = Path(sys.prefix)
-    base_executable: Path = Path(getattr(sys, "_base_executable", sys.executable))
+    base_executable: Path = Path(getattr(sys, "_base_executable", sys.executable)).resolve()  # a link, in Python 3.10
     parent: int = field(default_factory=os.getppid)
 
 
