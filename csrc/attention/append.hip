@@ -27,7 +27,7 @@ DEVICE float rotated(const AppendArgs& args, const View<4>& rows, int sequence, 
   return own * args.cos.get(position, pair) + partner * (second ? sine : -sine);
 }
 
-// A block takes one row: first the new keys of a sequence, each with its value, then the queries. A thread takes a column.
+// A thread takes a column, and a block one row: first a sequence's new keys, each with its value, then its queries.
 __global__ void __launch_bounds__(256) append(const AppendArgs args) {
   const Problem& p = args.problem;
   const unsigned key_rows = p.appended * p.key_heads;
@@ -43,7 +43,8 @@ __global__ void __launch_bounds__(256) append(const AppendArgs args) {
   const int token = row / p.key_heads, head = row % p.key_heads, position = length + token;
   if (position >= p.key_capacity) return;
   const Span slot = contiguous_keys(p, sequence, {find_keys(p, sequence).batch, 0, p.key_capacity}, position);
-  p.k.write(p.k.offset(slot.batch, slot.start, head, column), rotated(args, args.new_k, sequence, token, head, position));
+  const float key = rotated(args, args.new_k, sequence, token, head, position);
+  p.k.write(p.k.offset(slot.batch, slot.start, head, column), key);
   *p.v.at<uint16_t>(slot.batch, slot.start, head, column) = *args.new_v.at<uint16_t>(sequence, token, head, column);
 }
 

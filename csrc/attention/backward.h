@@ -1,8 +1,8 @@
 // What the two backward kernels share.
 //
-// One kernel keeps queries and finds dq; the other keeps keys and finds dk and dv. Each computes the scores again: seven
-// products where a single kernel has five. In return there is no atomic add, which half of AMD's GPUs would have to
-// emulate, no float copy of dq, and the result is always the same bit for bit.
+// One kernel keeps queries and finds dq; the other keeps keys and finds dk and dv. Each computes the scores again,
+// which makes seven products where a single kernel has five. In return there is no atomic add, which Vega and RDNA2
+// would have to emulate, no float copy of dq, and the result is always the same bit for bit.
 #pragma once
 
 #include "attention/schedule.h"
@@ -12,7 +12,7 @@ namespace rocmbuild::attention {
 
 struct BackwardArgs {
   View<4> out, dout, dq, dk, dv;
-  Buffer minus_delta;  // Laid out as lse: minus the dot product of out and dout. The first kernel leaves it for the second.
+  Buffer minus_delta;  // Minus out . dout, laid out as lse. The first kernel leaves it for the second.
   Problem problem;
   int gradient_heads;  // Of dk and dv: key_heads, or heads if the caller adds up each group.
 };

@@ -1,19 +1,12 @@
 // The forward pass, for training, prefill and decoding alike. A block keeps a set of queries and steps through keys.
 // Where that gives too few blocks, the keys are split among several, and a second kernel merges their results.
 #include "attention/key_stream.h"
+#include "attention/merge.h"
 #include "attention/schedule.h"
 #include "attention/scores.h"
 #include "attention/softmax.h"
 
 namespace rocmbuild::attention {
-
-struct ForwardArgs {
-  View<4> out;
-  View<5> split_out;  // (split, batch, position, head, column) in float, with columns padded to whole tiles.
-  View<4> split_lse;  // (split, batch, position, head), to base 2. Both are absent with one split.
-  Problem problem;
-  int splits;
-};
 
 template <typename S>
 struct ForwardStorage {
@@ -100,37 +93,24 @@ __global__ void __launch_bounds__(S::kThreads, S::kOccupancy) forward(const Sche
   });
 }
 
-// One block for each row, and one thread for each column.
-__global__ void __launch_bounds__(256) merge_splits(const ForwardArgs args) {
+template <Pass P>
+void launch_forward(const ForwardArgs& args, Launcher& launcher) {
   const Problem& p = args.problem;
-  const unsigned token = blockIdx.x / p.heads, head = blockIdx.x % p.heads;
-  const unsigned batch = token / p.query_capacity, position = token % p.query_capacity;
-  const float* lse = args.split_lse.at<float>(0, batch, position, head);
-  const float* parts = args.split_out.at<float>(0, batch, position, head, threadIdx.x);
-  float peak = -1e38f, total = 0.0f, sum = 0.0f;
-#pragma unroll 8
-  for (int split = 0; split < args.splits; ++split) peak = fmaxf(peak, lse[split * args.split_lse.stride[0]]);
-#pragma unroll 8
-  for (int split = 0; split < args.splits; ++split) {
-    const float weight = fast_exp2(lse[split * args.split_lse.stride[0]] - peak);
-    total += weight;
-    sum += weight * parts[split * args.split_out.stride[0]];
-  }
-  const float result = total == 0.0f ? 0.0f : sum * fast_reciprocal(total) * survivor_scale(p);
-  args.out.write(args.out.offset(batch, position, head, threadIdx.x), result);
-  if (threadIdx.x == 0) *p.lse.at<float>(batch, head, position) = reported_lse(peak + fast_log2(total));
-}
-
-void run_forward(const ForwardArgs& args, Launcher& launcher) {
-  const Problem& p = args.problem;
-  with_shape<Pass::kForward>(p, [&](auto zero, auto shape) {
+  with_shape<P>(p, [&](auto zero, auto shape) {
     using S = decltype(shape);
     const Extent extent{p.key_heads, p.max_queries * p.group(), p.max_keys, args.splits};
     launch_pass<S, ForwardStorage<S>>(launcher, forward<decltype(zero), S>, args, extent);
   });
-  if (args.splits == 1) return;
-  const int tokens = (p.query_starts ? 1 : p.batch) * p.query_capacity;
-  launcher.launch(merge_splits, dim3(tokens * p.heads), p.head_size, args);
+}
+
+void run_forward(const ForwardArgs& args, Launcher& launcher) {
+  const Problem& p = args.problem;
+  if (p.max_queries * p.group() <= kTileRows) {
+    launch_forward<Pass::kDecode>(args, launcher);
+  } else {
+    launch_forward<Pass::kForward>(args, launcher);
+  }
+  if (args.splits > 1) launch_merge(args, launcher);
 }
 
 }  // namespace rocmbuild::attention

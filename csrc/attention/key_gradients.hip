@@ -13,7 +13,9 @@ class QueryStream {
     Tile queries, douts;
     alignas(16) float statistics[2 * S::kStep];
 
-    DEVICE float log2_total(int n, int e) const { return statistics[n * kTileWidth + lane_column() + column_offset(e)]; }
+    DEVICE float log2_total(int n, int e) const {
+      return statistics[n * kTileWidth + lane_column() + column_offset(e)];
+    }
     DEVICE float minus_delta(int n, int e) const { return log2_total(n + S::kStepTiles, e); }
   };
   using Storage = Stage[kStages];
@@ -102,7 +104,7 @@ __global__ void __launch_bounds__(S::kThreads, S::kOccupancy) key_gradients(cons
     const auto minus_delta = [&](int, int n, int e) { return stage.minus_delta(n, e); };
     typename S::Scores scores = {}, gradients;
     add_dot_products<T>(scores, k, stage.queries);
-    for_each_element<S::kRowTiles, S::kStepTiles>([&](int m, int n, int e) { gradients[m][n][e] = minus_delta(m, n, e); });
+    fill(gradients, minus_delta);
     add_dot_products<T>(gradients, v, stage.douts);
     differentiate<S>(scores, gradients, p, rules, step, log2_total, minus_delta);
     add_weighted_rows<T>(dk, gradients, stage.queries, S::first_column());

@@ -29,7 +29,7 @@ struct Problem {
 
 DEVICE int clamp(int value, int low, int high) { return min(max(value, low), high); }
 
-// Indices that live on the device cannot be checked by the host. They are clamped, so wrong ones stay inside the tensors.
+// The host cannot check indices that live on the device. They are clamped, so wrong ones stay inside the tensors.
 DEVICE int read_index(const Buffer& indices, int64_t at, int low, int high) {
   return uniform(clamp(indices.as<int>()[at], low, high));
 }
@@ -71,7 +71,8 @@ DEVICE Span contiguous_keys(const Problem& p, int sequence, const Span& keys, in
   const int position = keys.start + first, remaining = keys.length - first;
   if (!p.block_table) return {keys.batch, position, remaining};
   const int page = unsigned(position) / p.page_size, start = position - page * p.page_size;
-  return {clamp(*p.block_table.at<int>(sequence, page), 0, p.key_batch - 1), start, min(remaining, p.page_size - start)};
+  const int place = clamp(*p.block_table.at<int>(sequence, page), 0, p.key_batch - 1);
+  return {place, start, min(remaining, p.page_size - start)};
 }
 
 // Calls body with a value of the element type.

@@ -71,7 +71,7 @@ __global__ void __launch_bounds__(S::kThreads, S::kOccupancy) query_gradients(co
   stream.run([&](const Range& step, const auto& stage) {
     if (!rules.sees(step)) return;
     typename S::Scores scores = {}, gradients;
-    for_each_element<S::kRowTiles, S::kStepTiles>([&](int m, int n, int e) { gradients[m][n][e] = minus_delta(m, n, e); });
+    fill(gradients, minus_delta);
     add_dot_products<T>(scores, q, stage.keys);
     add_dot_products<T>(gradients, dout, stage.values);
     differentiate<S>(scores, gradients, p, rules, step, log2_total, minus_delta);

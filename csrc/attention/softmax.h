@@ -5,6 +5,8 @@
 
 namespace rocmbuild::attention {
 
+constexpr float kNoScoreYet = -1e38f;  // Finite, so that a masked score minus this is no NaN.
+
 // Weights are exp2(score - reference). The reference need not be the row's maximum, only near enough that nothing
 // overflows. So it moves only when some score passes it by kSlack, and most steps need neither a reduction across lanes
 // nor a rescaling of the sums.
@@ -59,7 +61,6 @@ class OnlineSoftmax {
 
  private:
   static constexpr float kSlack = 8.0f;
-  static constexpr float kNoScoreYet = -1e38f;  // Finite, so that a masked score minus this is no NaN.
 
   float to_log2_;
   float reference_[S::kRowTiles][kLaneRows];

@@ -9,8 +9,8 @@ namespace rocmbuild::attention {
 using namespace matrix;
 
 // A block keeps a set of rows, and steps through the columns of their scores. Rows are queries and columns are keys,
-// but for kKeyGradients, where they trade places.
-enum class Pass { kForward, kQueryGradients, kKeyGradients };
+// but for kKeyGradients, where they trade places. kDecode is the forward pass for one tile of rows, in small blocks.
+enum class Pass { kForward, kDecode, kQueryGradients, kKeyGradients };
 
 struct Tiling {
   int waves;
@@ -26,27 +26,32 @@ struct Tiling {
 constexpr int kHeadSizes[] = {64, 96, 128, 256};
 
 // By Family, then Pass, then head size.
-constexpr Tiling kTilings[][3][4] = {
+constexpr Tiling kTilings[][4][4] = {
     {  // kMfma
      {{4, 2, 64, 0, 1, 2}, {4, 2, 64, 0, 1, 2}, {4, 2, 64, 0, 1, 2}, {4, 1, 32, 0, 1, 2}},
+     {{1, 1, 64, 0, 1, 1}, {1, 1, 32, 0, 1, 1}, {1, 1, 32, 0, 1, 1}, {2, 1, 32, 0, 1, 1}},
      {{4, 2, 64, 0, 1, 2}, {4, 2, 32, 0, 1, 2}, {4, 2, 32, 0, 1, 2}, {8, 1, 32, 0, 1, 2}},
      {{4, 2, 32, 0, 1, 2}, {4, 1, 32, 0, 1, 2}, {8, 1, 32, 0, 1, 2}, {8, 1, 32, 0, 2, 2}}},
     {  // kWmma
-     {{4, 2, 32, 0, 1, 1}, {8, 1, 64, 0, 1, 1}, {8, 1, 64, 0, 1, 1}, {8, 1, 16, 128, 1, 1}},
-     {{8, 1, 64, 0, 1, 1}, {8, 1, 32, 0, 1, 1}, {8, 1, 32, 0, 1, 1}, {4, 1, 16, 160, 2, 1}},
-     {{8, 1, 32, 0, 1, 1}, {8, 1, 32, 0, 1, 1}, {8, 1, 16, 80, 1, 1}, {4, 1, 16, 160, 4, 1}}},
+     {{4, 2, 32, 0, 1, 1}, {8, 1, 64, 0, 1, 1}, {8, 1, 64, 32, 1, 1}, {8, 1, 16, 128, 1, 1}},
+     {{1, 1, 32, 0, 1, 1}, {1, 1, 16, 0, 1, 1}, {1, 1, 16, 64, 1, 1}, {4, 1, 16, 256, 1, 1}},
+     {{8, 1, 32, 0, 1, 1}, {8, 1, 32, 0, 1, 1}, {8, 1, 32, 80, 1, 1}, {4, 1, 16, 160, 2, 1}},
+     {{8, 1, 32, 0, 1, 1}, {8, 1, 32, 64, 1, 1}, {8, 1, 16, 80, 1, 1}, {4, 1, 16, 160, 4, 1}}},
     {  // kDot64
      {{4, 1, 32, 0, 1, 1}, {4, 1, 32, 0, 1, 1}, {4, 1, 32, 64, 1, 1}, {4, 1, 32, 0, 1, 1}},
+     {{1, 1, 32, 0, 1, 1}, {1, 1, 32, 0, 1, 1}, {1, 1, 32, 0, 1, 1}, {2, 1, 32, 0, 1, 1}},
      {{4, 1, 32, 0, 1, 1}, {4, 1, 32, 0, 1, 1}, {4, 1, 32, 0, 1, 1}, {4, 1, 32, 0, 1, 1}},
      {{4, 1, 32, 0, 1, 1}, {4, 1, 32, 0, 1, 1}, {4, 1, 32, 0, 1, 1}, {4, 1, 32, 0, 2, 1}}},
     {  // kDot32
      {{8, 1, 32, 0, 1, 1}, {8, 1, 16, 0, 1, 1}, {8, 1, 16, 0, 1, 1}, {8, 1, 16, 128, 1, 1}},
+     {{1, 1, 16, 0, 1, 1}, {1, 1, 16, 0, 1, 1}, {1, 1, 16, 64, 1, 1}, {4, 1, 16, 256, 1, 1}},
      {{8, 1, 16, 0, 1, 1}, {8, 1, 16, 0, 1, 1}, {8, 1, 16, 0, 1, 1}, {4, 1, 16, 160, 2, 1}},
      {{8, 1, 16, 0, 1, 1}, {8, 1, 16, 32, 1, 1}, {4, 1, 16, 128, 1, 1}, {4, 1, 16, 160, 4, 1}}},
     {  // kMmaSync
-     {{4, 2, 64, 64, 1, 3}, {4, 2, 64, 64, 1, 2}, {4, 2, 64, 112, 1, 2}, {4, 1, 32, 128, 1, 2}},
-     {{4, 2, 64, 32, 1, 2}, {4, 2, 32, 64, 1, 2}, {4, 2, 32, 112, 1, 2}, {4, 1, 16, 192, 1, 2}},
-     {{4, 2, 32, 48, 1, 2}, {4, 1, 32, 0, 1, 2}, {4, 1, 32, 16, 1, 2}, {4, 1, 16, 192, 2, 2}}},
+     {{4, 2, 64, 64, 1, 3}, {4, 2, 64, 64, 1, 2}, {4, 2, 64, 96, 1, 2}, {4, 1, 32, 0, 1, 2}},
+     {{1, 1, 64, 0, 1, 4}, {1, 1, 32, 0, 1, 4}, {1, 1, 32, 0, 1, 4}, {1, 1, 16, 0, 1, 4}},
+     {{4, 2, 64, 32, 1, 2}, {4, 2, 32, 48, 1, 2}, {4, 2, 32, 112, 1, 2}, {4, 1, 16, 128, 1, 2}},
+     {{4, 2, 32, 48, 1, 2}, {4, 1, 32, 0, 1, 2}, {4, 1, 32, 16, 1, 2}, {4, 1, 16, 128, 2, 2}}},
 };
 
 constexpr Tiling find_tiling(Family family, Pass pass, int head_size) {
@@ -85,8 +90,9 @@ void with_shape(const Problem& p, Body body) {
     if (p.head_size > kHeadSizes[Size]) return with_shape<P, Size + 1>(p, body);
   }
   constexpr int kSize = kHeadSizes[Size];
+  constexpr bool kHasPlainKernel = P != Pass::kDecode && (kSize == 64 || kSize == 128);
   with_half_type(p.q.dtype, [&](auto zero) {
-    p.has_options() ? body(zero, Shape<P, kSize, true>{}) : body(zero, Shape<P, kSize, kSize != 64 && kSize != 128>{});
+    p.has_options() ? body(zero, Shape<P, kSize, true>{}) : body(zero, Shape<P, kSize, !kHasPlainKernel>{});
   });
 }
 

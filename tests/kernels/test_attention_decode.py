@@ -84,7 +84,7 @@ def check_decode(device, dtype, queries, room, heads, size, *, new=0, rotary=0, 
     "case",
     [
         {},
-        {"num_splits": 3, "size": 128, "dtype": BF16},
+        {"num_splits": 3, "queries": 20, "alibi": True},
         {"num_splits": 7, "size": 200, "length": 70},
         {"num_splits": 2, "length": 0},
         {"new": 1, "length": 0},
@@ -98,6 +98,12 @@ def check_decode(device, dtype, queries, room, heads, size, *, new=0, rotary=0, 
 )
 def test_options(device, case):
     check_decode(device, **{"dtype": FP16, "queries": 1, "room": 200, "heads": (6, 2), "size": 64} | case)
+
+
+@pytest.mark.parametrize("dtype", [BF16, FP16], ids=str)
+@pytest.mark.parametrize("size", [64, 88, 128, 256])
+def test_every_kernel(device, dtype, size):
+    check_decode(device, dtype, 2, 150, (8, 1), size, causal=True, num_splits=11)
 
 
 def test_without_lengths_the_whole_cache_counts(device):

@@ -57,7 +57,7 @@ struct AccumulatorOf {
   DEVICE float operator[](int e) const { return parts[e / VectorLength][e % VectorLength]; }
 };
 
-// Before gfx950, rounding a pair to even in bf16 takes about ten instructions. Rounding ties away from zero takes three.
+// Before gfx950, rounding a pair to even in bf16 takes about ten instructions. With ties away from zero it takes three.
 template <typename T>
 DEVICE uint32_t round_pair(float low, float high) {
 #if !defined(__gfx950__)
@@ -111,8 +111,8 @@ DEVICE constexpr unsigned scramble(unsigned row, unsigned chunk) {
   return chunk % 8 ^ eighth / 2 % 4 ^ (eighth ^ eighth / 2) % 2 * 4;
 }
 
-// One square. scramble() is linear in xor, so what is known at compile time is kept apart from what depends on the lane,
-// and eight registers hold the addresses of all reads.
+// One square. scramble() is linear in xor, so what is known at compile time is kept apart from what depends on the
+// lane, and eight registers hold the addresses of all reads.
 struct Square {
   const Fragment* chunks;
   unsigned constant_scramble;

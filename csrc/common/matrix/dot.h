@@ -28,6 +28,8 @@ DEVICE Left as_left(const Fragment& own, int sweep) {
   return left;
 }
 
+DEVICE Left read_left(const Fragment* own, int sweep) { return {own[16 * (sweep - lane_chunk())], sweep}; }
+
 template <typename T>
 DEVICE float dot_pair(uint32_t a, uint32_t b, float sum) {
 #if defined(__HIP_DEVICE_COMPILE__) && __has_builtin(__builtin_amdgcn_fdot2)

@@ -10,6 +10,7 @@ using Left = Fragment;
 constexpr int kSweeps = 1, kReadAhead = 1;
 
 DEVICE Left as_left(const Fragment& fragment, int /*sweep*/) { return fragment; }
+DEVICE Left read_left(const Fragment* own, int /*sweep*/) { return *own; }
 
 // A lane gets results 4c to 4c + 3 of each MFMA. Reading rows in this order makes them columns 8c to 8c + 7.
 struct Right {

@@ -43,6 +43,7 @@ constexpr int kSweeps = 1, kReadAhead = 0;
 DEVICE void keep_order() {}
 
 DEVICE Left as_left(const Fragment& fragment, int /*sweep*/) { return fragment; }
+DEVICE Left read_left(const Fragment* own, int /*sweep*/) { return *own; }
 
 template <typename T>
 DEVICE Fragment round_weights(const Accumulator& weights) {

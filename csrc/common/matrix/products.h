@@ -6,7 +6,7 @@
 namespace rocmbuild::matrix {
 
 // M x K fragments that a wave multiplies by again and again. The last Parked of each K wait in shared memory, which
-// frees their registers. Each lane reads back only what it wrote, so that takes no barrier.
+// frees their registers. A barrier must come between set() and left().
 template <int M, int K, int Parked, int Threads>
 class Resident {
  public:
@@ -27,6 +27,10 @@ class Resident {
   DEVICE Fragment get(int m, int k) const {
     if (k < kHeld) return held_[m][k];
     return slots_[slot(m, k)];
+  }
+
+  DEVICE Left left(int m, int k, int sweep) const {
+    return k < kHeld ? as_left(held_[m][k], sweep) : read_left(slots_ + slot(m, k), sweep);
   }
 
  private:
@@ -53,7 +57,7 @@ DEVICE void multiply(Accumulator (&sums)[M][N], GetLeft left, GetRight right) {
       keep_order();
 #pragma unroll
       for (int m = 0; m < M; ++m) {
-        if (i % N == 0) lefts[m] = as_left(left(m, i / N), sweep);
+        if (i % N == 0) lefts[m] = left(m, i / N, sweep);
         multiply_add<T>(sums[m][i % N], lefts[m], rights[i % (kReadAhead + 1)]);
       }
       keep_order();
@@ -64,7 +68,9 @@ DEVICE void multiply(Accumulator (&sums)[M][N], GetLeft left, GetRight right) {
 // sums += rows * tile^T: each resident row dotted with each row of the tile.
 template <typename T, int M, int N, int K, int Parked, int Threads, typename Tile>
 DEVICE void add_dot_products(Accumulator (&sums)[M][N], const Resident<M, K, Parked, Threads>& rows, const Tile& tile) {
-  multiply<T, K>(sums, [&](int m, int k) { return rows.get(m, k); }, [&](int n, int k) { return tile.rows(n, k); });
+  multiply<T, K>(
+      sums, [&](int m, int k, int sweep) { return rows.left(m, k, sweep); },
+      [&](int n, int k) { return tile.rows(n, k); });
 }
 
 // sums += weights * tile, over the tile's columns from `first_column` on. The weights are rounded to T.
@@ -72,7 +78,7 @@ template <typename T, int M, int N, int K, typename Tile>
 DEVICE void add_weighted_rows(Accumulator (&sums)[M][N], const Accumulator (&weights)[M][K], const Tile& tile,
                               int first_column = 0) {
   multiply<T, K>(
-      sums, [&](int m, int k) { return round_weights<T>(weights[m][k]); },
+      sums, [&](int m, int k, int sweep) { return as_left(round_weights<T>(weights[m][k]), sweep); },
       [&](int n, int k) { return tile.columns(n, k, first_column); });
 }
 
@@ -87,6 +93,11 @@ DEVICE void for_each_element(Body body) {
       for (int e = 0; e < kLaneElements; ++e) body(m, n, e);
     }
   }
+}
+
+template <int M, int N, typename Value>
+DEVICE void fill(Accumulator (&tiles)[M][N], Value value) {
+  for_each_element<M, N>([&](int m, int n, int e) { tiles[m][n][e] = value(m, n, e); });
 }
 
 // Calls body(m, slot) for each of the rows, in M tiles, that a lane has a share of.

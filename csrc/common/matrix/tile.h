@@ -3,7 +3,8 @@
 // A wave holds tiles of kTileRows x kTileWidth, 8 elements to a lane: an Accumulator in float, a Fragment in 16 bits.
 // Both have one layout, so a product, once rounded, is the left side of the next with no data moved. Element e lies in
 // row lane_row(row_slot(e)) and column lane_column() + column_offset(e). Right sides are read from a SharedTile, which
-// the block fills with a TileCopy. nvidia.h, and amd.h with one of mfma.h, wmma.h and dot.h, define all of these.
+// the block fills with a TileCopy. A Left and a Right are the two sides in the form that multiply_add() takes.
+// nvidia.h defines all of these, as does amd.h with one of mfma.h, wmma.h and dot.h. products.h builds on them.
 #pragma once
 
 #include "common/lanes.h"

@@ -29,6 +29,12 @@ DEVICE Left as_left(const Fragment& own, int /*sweep*/) {
   return left;
 }
 
+// From a wave's fragments in LDS, the other half is a second read and costs no arithmetic.
+DEVICE Left read_left(const Fragment* own, int /*sweep*/) {
+  const Fragment* first = own - 16 * lane_chunk();
+  return {{first[0], first[16]}};
+}
+
 // Half h of the wave gets results h, h + 2, ... Reading rows in this order makes them columns 8h to 8h + 7.
 struct Right {
   Fragment elements[2];
@@ -48,6 +54,7 @@ using Left = Fragment;
 #define WMMA(type) __builtin_amdgcn_wmma_f32_16x16x16_##type##_w32_gfx12
 
 DEVICE Left as_left(const Fragment& fragment, int /*sweep*/) { return fragment; }
+DEVICE Left read_left(const Fragment* own, int /*sweep*/) { return *own; }
 
 struct Right {
   Fragment elements;

@@ -14,6 +14,7 @@ MAX_POSITIONS = 1 << 30
 MAX_ROW_STRIDE = 1 << 25
 MAX_SPLITS = 128
 
+_DECODE_ROWS = 16  # Up to this many rows for each key head take the decode kernel.
 _SPLIT_COST = 256  # What a block's start and end cost, in keys.
 
 _VIEWS = {"q": 4, "k": 4, "v": 4, "lse": 3, "slopes": 2, "block_table": 2} | dict.fromkeys(
@@ -136,7 +137,7 @@ def _choose_splits(problem: Problem) -> int:
     key_heads = problem.k.shape[2]
     rows = problem.max_queries * problem.q.shape[2] // key_heads
     blocks = problem.batch * key_heads * _ceil_div(rows, 128)
-    slots = _block_slots(problem.q.get_device())
+    slots = _block_slots(problem.q.get_device(), rows <= _DECODE_ROWS)
     if rows > 512 or not 0 < blocks < 2 * slots:
         return 1
     keys = problem.max_keys if problem.left < 0 else min(problem.max_keys, problem.left + problem.max_queries)
@@ -160,9 +161,14 @@ def _choose_gradient_heads(problem: Problem) -> int:
 
 
 @lru_cache
-def _block_slots(device: int) -> int:
+def _block_slots(device: int, decoding: bool = False) -> int:
     """About how many blocks run at once. The emulator stands for a tiny GPU, so that small tests take every path."""
-    return 2 if EMULATED else 2 * int(torch.cuda.get_device_properties(device).multi_processor_count)
+    if EMULATED:
+        return 2
+    properties = torch.cuda.get_device_properties(device)
+    # A decode block is one wave. RDNA's are half as wide, and what HIP counts there is a pair of CUs.
+    is_rdna = torch.version.hip is not None and properties.gcnArchName.startswith("gfx1")
+    return int(properties.multi_processor_count) * ((8 if is_rdna else 4) if decoding else 2)
 
 
 def _with_aligned_inputs(problem: Problem) -> Problem:
