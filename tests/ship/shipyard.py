@@ -205,9 +205,9 @@ def unpack(path, site):
     return site
 
 
-def run_python(code, *path, cwd=None, **variables):
+def run_python(code, *path, cwd=None, python=sys.executable, **variables):
     """Run with no site-packages, so with no rocmbuild and no real torch. Returns stdout and stderr."""
     environment = {"PATH": os.defpath, "PYTHONPATH": os.pathsep.join(map(str, path)), **variables}
-    command = [sys.executable, "-S", "-B", "-c", textwrap.dedent(code)]
+    command = [python, "-S", "-B", "-c", textwrap.dedent(code)]
     done = subprocess.run(command, capture_output=True, text=True, env=environment, cwd=cwd or path[0])
     return (done.stdout + done.stderr).strip()

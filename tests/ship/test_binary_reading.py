@@ -35,8 +35,7 @@ def compressed(plain, version, method):
     return b"CCOB" + struct.pack("<HH", version, method) + sizes[version] + bytes(8) + payload
 
 
-@pytest.mark.parametrize("mark", ["here", pytest.param("each", marks=pytest.mark.toolchains)])
-def test_each_kernel_of_each_file_and_target(yard, mark):
+def test_each_kernel_of_each_file_and_target(yard):
     objects = [yard.hip_object("gfx90a:xnack- gfx1030", source) for source in (KERNEL, WITH_LDS)]
     library = read_library(yard.link(*objects))
     assert library.targets == ["gfx1030", "gfx90a:xnack-"]
@@ -146,5 +145,7 @@ def test_oversized_claims_are_refused_before_anything_is_unpacked(yard):
     for word, data in claims.items():
         with pytest.raises(Malformed, match=f"oversized.*{word}"):
             read_bundle(data)
+    with pytest.raises(Malformed, match="cut short"):  # the host's entry, which nothing else reads
+        list(read_bundles(plain[:32] + struct.pack("<Q", 1 << 63) + plain[40:]))
     with pytest.raises(Malformed, match="only zeros"):
         list(read_bundles(plain + bytes(17 << 20)))

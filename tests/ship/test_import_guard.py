@@ -186,6 +186,21 @@ def test_a_library_of_torch_operators_has_no_init_function(job, yard):
     assert output.startswith("7\n") and output.endswith("does not define module export function (PyInit__C)")
 
 
+@pytest.mark.parametrize("index", [0, 1], ids=["oldest", "newest"])
+def test_a_multi_phase_abi3_module_on_other_pythons(job, yard, index):
+    source = """
+        #include <Python.h>
+        static int fill(PyObject* module) { return PyModule_AddIntConstant(module, "answer", 42); }
+        static PyModuleDef_Slot slots[] = {{Py_mod_exec, fill}, {0}};
+        static struct PyModuleDef definition = {PyModuleDef_HEAD_INIT, "_C", .m_slots = slots};
+        PyMODINIT_FUNC PyInit__C(void) { return PyModuleDef_Init(&definition); }
+    """
+    job.add_module(source, *yard.torch_inputs(), torch=True, suffix=".abi3.so", flags=["-DPy_LIMITED_API=0x030A0000"])
+    site, python = job.install(abi3="3.10"), os.environ["ROCMBUILD_TEST_PYTHONS"].split(":")[index]
+    assert run_python(IMPORT, site, yard.torch().root.parent, python=python, PYTHONWARNINGS="error") == "42"
+    assert "rocmbuild rebuild demo" in run_python(IMPORT, site, yard.torch("2.10.0").root.parent, python=python)
+
+
 def test_a_stub_file_stays_in_reach_of_type_checkers(job):
     job.files["demo/_C.pyi"] = "from .types import Count\nanswer: Count\n"
     assert (job.add_torch_module().install() / "demo/_C/__init__.pyi").read_text().startswith("from ..types import")

@@ -80,8 +80,9 @@ def test_rebuild_goes_back_to_the_source(job, yard, site, commands, capsys):
     with pytest.raises(SystemExit):  # a package of that name on an index might be a stranger's
         commands(machine)
     assert "installed from a wheel file" in capsys.readouterr().err
-    for source in ("demo==0.9", str(job.workspace.root)):
-        installed.remember_source([site], "Demo", source)
+    installed.remember_source([site], "Demo", "git+https://me:secret@example.org/demo@v1")
+    assert (site / "demo-1.0.dist-info/rocmbuild-source.txt").read_text() == "git+https://example.org/demo@v1\n"
+    installed.remember_source([site], "Demo", str(job.workspace.root))
     assert commands(machine)[0].startswith(f"rocmbuild install {job.workspace.root} ")
     assert (site / "demo-1.0.dist-info/RECORD").read_text().count("rocmbuild-source.txt") == 1
 

@@ -42,6 +42,7 @@ def unpack(layout: str, data: memoryview, offset: int, what: str) -> tuple[Any, 
 
 def skip_padding(data: memoryview, offset: int) -> int:
     """The offset of the next byte that is not zero, or the end."""
+    take(data, 0, offset, "its device code")
     if found := _NOT_ZERO.search(data, offset, offset + _LONGEST_PADDING):
         return found.start()
     if offset + _LONGEST_PADDING < len(data):

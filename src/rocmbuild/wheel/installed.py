@@ -112,6 +112,7 @@ def remember_source(site_packages: Iterable[Path], name: str, source: str) -> No
     """Note where an installed distribution came from. This stays out of the wheel, which must not hold a path."""
     if (distribution := distributions(site_packages).get(canonicalize_name(name))) is None:
         return
+    source = re.sub(r"(https?://)[^/@]*@", r"\1", source)  # a password must not be stored, or shown by the guard
     data, entry = os.fsencode(source) + b"\n", f"{distribution.folder.name}/{SOURCE_FILE}"
     write_if_changed(distribution.folder / SOURCE_FILE, data)
     if (listing := distribution.read_text("RECORD")) is not None:  # so that uninstalling removes it
