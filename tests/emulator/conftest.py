@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 from emulated_gpu import EmulatedGpu
+from emulated_targets import TARGETS
 
 from rocmbuild import flags
 from rocmbuild.detect import detect
@@ -14,15 +15,18 @@ from rocmbuild.errors import Findings
 from rocmbuild.settings import Request
 
 KERNELS = Path(__file__).with_name("kernels")
-OTHER_TARGETS = ("gfx906", "gfx908", "gfx90a", "gfx950", "gfx1030", "gfx1151", "gfx1201")
-TARGETS = ["gfx942", "gfx1100", *(pytest.param(target, marks=pytest.mark.long) for target in OTHER_TARGETS)]
 
 
 @pytest.fixture(scope="session")
-def compile_hip(tmp_path_factory):
+def rocm():
+    found = detect(Request(command_line={"targets": ["gfx942"]}).settings(), Findings()).rocm
+    assert found, "these tests need ROCm: run them with ./dev test"
+    return found
+
+
+@pytest.fixture(scope="session")
+def compile_hip(rocm, tmp_path_factory):
     """compile_hip("lanes.hip", "gfx942 gfx1100", *flags) gives a shared library, compiling it once."""
-    rocm = detect(Request(command_line={"targets": ["gfx942"]}).settings(), Findings()).rocm
-    assert rocm, "these tests need ROCm: run them with ./dev test"
 
     @functools.cache
     def attempt(source, targets, *options):

@@ -132,7 +132,8 @@ class Function:
     def condition(self):
         kind = self.random.choice(self.types[:5])
         right = self.value(kind) if self.random.random() < 0.7 else self.constant(kind)
-        test = f"{self.random.choice(('', '!'))}({self.value(kind)} {self.random.choice(('<', '<=', '==', '>', '>='))} {right})"
+        negation, left = self.random.choice(("", "!")), self.value(kind)
+        test = f"{negation}({left} {self.random.choice(('<', '<=', '==', '>', '>='))} {right})"
         return f"({test} {self.random.choice('&|^')} {self.condition()})" if self.random.random() < 0.2 else test
 
     def expression(self, kind, first=None):

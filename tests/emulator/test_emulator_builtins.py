@@ -6,6 +6,7 @@ import re
 import numpy as np
 import pytest
 from emulated_gpu import LaunchError
+from emulated_targets import long
 
 from rocmbuild.targets import PROCESSORS
 
@@ -19,10 +20,7 @@ PRODUCTS = {
     "RDNA=3": ["f16_16x16", "bf16_16x16"],
     "RDNA=4": ["f16_16x16", "bf16_16x16"],
 }
-# The first two are part of every run.
-WITH_MATRIX_UNIT = ["gfx942", "gfx1100"] + [
-    pytest.param(target, marks=pytest.mark.long) for target in ("gfx908", "gfx90a", "gfx950", "gfx1151", "gfx1201")
-]
+WITH_MATRIX_UNIT = ["gfx942", "gfx1100", *long("gfx908", "gfx90a", "gfx950", "gfx1151", "gfx1201")]
 
 
 def family(gpu):
@@ -89,6 +87,14 @@ def test_dpp_controls_masks_and_an_inactive_source(gpu, launch):
     np.testing.assert_array_equal(out.T, np.where(lane == idle, 0, expected))
 
 
+def test_denormals_are_kept_unless_the_kernel_flushes_them(gpu, launch, compile_hip):
+    kept, flushed = np.float32([[1, 2**-126, -(2**-130)]] * 2)
+    launch("halve", kept, block=3)
+    gpu.launch(compile_hip("builtins.hip", gpu.target, "-fgpu-flush-denormals-to-zero"), "halve", flushed, block=3)
+    assert kept.tolist() == [0.5, 2**-127, -(2**-131)]
+    assert flushed.tolist() == [0.5, 0, 0]
+
+
 def test_dot_products(launch):
     x, out = np.random.default_rng(0).integers(-99, 99, (2, 64, 2)).astype(np.float16), np.zeros(64, np.float32)
     launch("dot_products", x, out, block=64)
@@ -99,3 +105,26 @@ def test_raw_buffers_clip(launch):
     out = np.full(20, -1, np.int32)
     launch("copy_through_buffers", np.arange(1, 11, dtype=np.int32), np.int32(40), out, np.int32(60))
     assert out.tolist() == [*range(1, 11), *[0] * 5, *[-1] * 5]
+
+
+@pytest.mark.parametrize("gpu", ["gfx942", *long("gfx950", "gfx1201")], indirect=True)
+def test_8_bit_floats_agree_with_hips_software(gpu, compile_hip):
+    library = compile_hip("float8.hip", gpu.target, f"-DFNUZ={gpu.target == 'gfx942':d}")
+    rng = np.random.default_rng(0)
+    x = np.ldexp(rng.integers(-64, 64, 1024), rng.integers(-24, 13, 1024)).astype(np.float32)  # many are ties
+    for e5m2 in np.int32([0, 1]):
+        actual, expected = np.zeros((2, 1024, 3), np.float32)
+        gpu.launch(library, "on_device", x, e5m2, actual, block=1024)
+        gpu.call(library, "on_host", x, e5m2, expected, 1024)
+        np.testing.assert_array_equal(actual, expected)
+        assert len(np.unique(expected[:, 0])) > 150
+
+
+@pytest.mark.parametrize("gpu", long("gfx950"), indirect=True)
+def test_row_swaps_and_the_transposing_read(launch):
+    out, lane = np.zeros((64, 8), np.int32), np.arange(64)
+    launch("rearrange", out)
+    for (first, second), span in zip(out.T[:4].reshape(2, 2, 64), (16, 32), strict=True):
+        assert (first == np.where(lane & span, 100 + lane - span, lane)).all()
+        assert (second == np.where(lane & span, 100 + lane, lane + span)).all()
+    assert (out[:, 4:] == np.arange(256).reshape(4, 4, 16).transpose(0, 2, 1).reshape(64, 4)).all()

@@ -46,8 +46,18 @@ def test_a_fault_fails_a_program_that_ignores_it(rocmbuild, script, compile_hip)
     assert "access outside an allocation" in result.stderr and "demo::scale<int>" in result.stderr
 
 
-def test_compressed_generic_code(rocmbuild, script, compile_hip):
-    library = compile_hip("host.hip", "gfx11-generic", "--offload-compress", "-mcode-object-version=6")
+@pytest.mark.toolchains
+def test_each_toolchain_works_or_is_refused(rocmbuild, rocm, script, compile_hip):
+    if rocm.hip_version < (6,):
+        assert "needs HIP 6" in rocmbuild("emulate", "--target", "gfx90a", "-m", "site", status=1).stderr
+        return
+    library = compile_hip("host.hip", "gfx942 gfx1100")
+    for target in ("gfx942", "gfx1100"):
+        assert rocmbuild("emulate", "--target", target, script(CARELESS), library, 100).stdout == "21\n"
+
+
+def test_compressed_generic_code_with_per_thread_streams(rocmbuild, script, compile_hip):
+    library = compile_hip("host.hip", "gfx11-generic", "--offload-compress", "-fgpu-default-stream=per-thread")
     assert rocmbuild("emulate", "--target", "gfx1102", script(CARELESS), library, 100).stdout == "21\n"
 
 
@@ -58,7 +68,8 @@ def test_libraries_linked_with_either_hip_share_one_runtime(rocmbuild, script, t
     (tmp_path / "user.c").write_text("int hipMalloc(void**, long); int get(void** p) { return hipMalloc(p, 4); }")
     for arguments in (f"hip.c -o hip.so -Wl,--version-script=hip.map,-soname,{soname}", "user.c hip.so -o user.so"):
         subprocess.run(["cc", "-shared", "-fPIC", *arguments.split()], cwd=tmp_path, check=True)
-    text = "from ctypes import *; p = c_void_p(); print(CDLL('./user.so').get(byref(p)), CDLL('libamdhip64.so').hipFree(p))"
+    text = "from ctypes import *; p = c_void_p()\n"
+    text += "print(CDLL('./user.so').get(byref(p)), CDLL('libamdhip64.so').hipFree(p))"
     assert rocmbuild("emulate", "--target", "gfx942", script(text), cwd=tmp_path).stdout == "0 0\n"
 
 

@@ -22,7 +22,7 @@ def launch(gpu, library):
 
 @pytest.fixture
 def stops(launch):
-    """stops(reason, instruction, kernel, ...) checks that the launch is stopped, and that the message names all three."""
+    """stops(reason, instruction, kernel, ...) checks that the launch stops with a message that names all three."""
 
     def check(reason, instruction, kernel, *arguments, **shape):
         with pytest.raises(LaunchError, match=reason) as stopped:

@@ -5,6 +5,7 @@ import math
 
 import numpy as np
 import pytest
+from emulated_targets import long
 
 SOURCE = "ordinary.hip"
 
@@ -145,3 +146,13 @@ def test_half_and_bfloat16(launch):
 def test_printf(gpu, launch):
     launch("greet", np.int32(3), block=100)
     assert sorted(gpu.printed.splitlines()) == [f"thread {n:3} of the block: 0.38% {-5 << 40}" for n in (1, 41, 81)]
+
+
+@pytest.mark.parametrize("gpu", long("gfx1030", "gfx1100", "gfx1201"), indirect=True)
+def test_64_lane_waves_on_rdna(gpu, compile_hip):
+    library, x = compile_hip(SOURCE, gpu.target, "-mwavefrontsize64"), integers((128, 3, 12))
+    rows, ballots = x.copy(), np.zeros((128, 4), np.uint64)
+    gpu.launch(library, "sort_everywhere", rows, block=128)
+    gpu.launch(library, "ballots", np.ones(128, np.int32), ballots, block=128)
+    assert (rows == np.sort(x)).all()
+    assert (ballots[:, 0] == 2**64 - 1).all()

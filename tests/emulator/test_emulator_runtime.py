@@ -7,8 +7,6 @@ from emulated_gpu import LaunchError
 from rocmbuild.binary import Elf, read_bundle
 from rocmbuild.emulator.device import choose_code, emulated_device
 
-pytestmark = pytest.mark.toolchains
-
 
 @pytest.fixture(params=["gfx942", "gfx1100"])
 def gpu(request, start_gpu):
@@ -35,6 +33,11 @@ def test_copies_streams_events_and_variables(gpu, library):
 
 def test_wrong_calls_return_errors(gpu, library):
     gpu.call(library, "wrong_calls")
+
+
+def test_a_function_that_the_emulator_lacks_says_so(gpu, library):
+    with pytest.raises(LaunchError, match=r"hipErrorNotSupported\n.*the emulator has no hipGraphCreate"):
+        gpu.call(library, "make_graph")
 
 
 def test_host_memory_must_be_registered(gpu, library):

@@ -19,7 +19,7 @@ from rocmbuild.emulator.device import generation
 from rocmbuild.emulator.runtime import SONAMES, stand_in_runtime
 from rocmbuild.errors import Problem, refusal, say
 from rocmbuild.files import digest, user_cache
-from rocmbuild.machine import Rocm
+from rocmbuild.machine import Rocm, dotted
 from rocmbuild.targets import PROCESSORS, Target
 
 _LOADER = Path(__file__).with_name("loader.py")
@@ -37,6 +37,11 @@ class Options:
 
 def emulate(command: Sequence[str], device: Target, options: Options, rocm: Rocm, jobs: int) -> int:
     """Run `command`, and return its exit status, or 1 if it ended well in spite of a fault."""
+    if rocm.hip_version < (6,):
+        raise refusal(
+            f"the emulator needs HIP 6 or later, and {rocm.root} has {dotted(rocm.hip_version)}",
+            "name a newer ROCm with --rocm-path",
+        )
     objdump, cache = _objdump(rocm), user_cache() / "emulator"
     runtime = stand_in_runtime(rocm, cache, jobs)
     modules = cache / f"{device.processor}-{digest(device.id, objdump, rocm.clang_version, _LOADER.read_bytes())}"

@@ -22,14 +22,15 @@ __device__ void multiply(const In* a, const In* b, Out* c, int swapped, Instruct
   for (int e = 0; e < Outputs; ++e) c[place(e)] = sums[e];
 }
 
-#define PRODUCT(type, size, depth, In, inputs, Out, outputs, call, row)                                  \
-  KERNEL product_##type##_##size##x##depth(const In* a, const In* b, Out* c, int swapped) {             \
-    multiply<In, inputs, Out, outputs, size, depth>(                                                     \
-        a, b, c, swapped, [](auto a, auto b, auto c) { return __builtin_amdgcn_##call; },               \
-        [](int group, int e) { return row; });                                                           \
+#define PRODUCT(type, size, depth, In, inputs, Out, outputs, call, row)                     \
+  KERNEL product_##type##_##size##x##depth(const In* a, const In* b, Out* c, int swapped) { \
+    multiply<In, inputs, Out, outputs, size, depth>(                                        \
+        a, b, c, swapped, [](auto a, auto b, auto c) { return __builtin_amdgcn_##call; },   \
+        [](int group, int e) { return row; });                                              \
   }
-#define MFMA(type, size, depth, In, inputs, name) \
-  PRODUCT(type, size, depth, In, inputs, float, size * size / 64, name(a, b, c, 0, 0, 0), 8 * (e / 4) + 4 * group + e % 4)
+#define MFMA(type, size, depth, In, inputs, name)                                        \
+  PRODUCT(type, size, depth, In, inputs, float, size* size / 64, name(a, b, c, 0, 0, 0), \
+          8 * (e / 4) + 4 * group + e % 4)
 
 #if defined(CDNA)
 MFMA(f16, 16, 16, _Float16, 4, mfma_f32_16x16x16f16)
@@ -45,6 +46,20 @@ PRODUCT(f64, 16, 4, double, 1, double, 4, mfma_f64_16x16x4f64(a[0], b[0], c, 0, 
 #if CDNA == 4
 MFMA(f16, 16, 32, _Float16, 8, mfma_f32_16x16x32_f16)
 MFMA(bf16, 32, 16, __bf16, 8, mfma_f32_32x32x16_bf16)
+
+KERNEL rearrange(int* out) {
+  __shared__ Vector<short, 4> rows[64];
+  int lane = threadIdx.x;
+  rows[lane] = Vector<short, 4>{0, 1, 2, 3} + short(4 * lane);
+  __syncthreads();
+  auto by_16 = __builtin_amdgcn_permlane16_swap(lane, 100 + lane, false, false);
+  auto by_32 = __builtin_amdgcn_permlane32_swap(lane, 100 + lane, false, false);
+  auto column =
+      __builtin_amdgcn_ds_read_tr16_b64_v4i16((Vector<short, 4> __attribute__((address_space(3)))*)&rows[lane]);
+  out += 8 * lane;
+  out[0] = by_16[0], out[1] = by_16[1], out[2] = by_32[0], out[3] = by_32[1];
+  for (int i = 0; i < 4; ++i) out[4 + i] = column[i];
+}
 #endif
 #elif RDNA == 3
 PRODUCT(f16, 16, 16, _Float16, 16, float, 8, wmma_f32_16x16x16_f16_w32(a, b, c), 2 * e + group)
@@ -71,10 +86,12 @@ __device__ int dpp() {
 
 KERNEL moves(int* out, int idle_lane) {
   if (int(threadIdx.x) == idle_lane) return;
-  int results[] = {dpp<0x1B>(),  dpp<0x103>(), dpp<0x112>(),         dpp<0x112, 15, 15, true>(), dpp<0x125>(),
-                   dpp<0x140>(), dpp<0x141>(), dpp<0x140, 0x2, 0x6>()};
+  int results[] = {dpp<0x1B>(),  dpp<0x103>(), dpp<0x112>(), dpp<0x112, 15, 15, true>(),
+                   dpp<0x125>(), dpp<0x140>(), dpp<0x141>(), dpp<0x140, 0x2, 0x6>()};
   for (int i = 0; i < 8; ++i) out[8 * threadIdx.x + i] = results[i];
 }
+
+KERNEL halve(float* data) { data[threadIdx.x] *= 0.5f; }
 
 KERNEL dot_products(const Vector<_Float16, 2>* in, float* out) {
   out[threadIdx.x] = __builtin_amdgcn_fdot2(in[threadIdx.x], -in[64 + threadIdx.x], 0.5f, false);

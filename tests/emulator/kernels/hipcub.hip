@@ -37,5 +37,5 @@ KERNEL reduce_float64(const double* data, double* out) { reduce(data, out); }
 KERNEL sort(int* data) {
   using Sort = hipcub::BlockRadixSort<int, kThreads, kItems>;
   __shared__ Sort::TempStorage storage;
-  Sort(storage).Sort(reinterpret_cast<int(*)[kItems]>(data)[threadIdx.x]);
+  Sort(storage).Sort(reinterpret_cast<int (*)[kItems]>(data)[threadIdx.x]);
 }

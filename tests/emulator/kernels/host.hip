@@ -4,16 +4,21 @@
 #include <string.h>
 
 #define CASE extern "C" hipError_t
-#define EXPECT(condition)                                      \
-  if (!(condition)) {                                          \
+#define EXPECT(condition)                                       \
+  if (!(condition)) {                                           \
     fprintf(stderr, "line %d: not %s\n", __LINE__, #condition); \
-    return hipErrorUnknown;                                    \
+    return hipErrorUnknown;                                     \
   }
 #define OK(call) EXPECT((call) == hipSuccess)
 
 __constant__ int factor = 3;
 __device__ int calls[2];
 __managed__ int managed = 40;
+
+template <class T>
+const void* symbol(T& variable) {
+  return &variable;
+}
 
 namespace demo {
 template <class T>
@@ -56,15 +61,15 @@ CASE round_trip(int* data, int count) {
   OK(hipMemcpyAsync(first, data, 4 * count, hipMemcpyHostToDevice, stream));
   OK(hipMemcpyDtoD(second, first, 4 * count));
   OK(hipMemsetAsync(second, 0, 8, stream));
-  OK(hipMemcpyToSymbol(HIP_SYMBOL(factor), &five, 4));
-  OK(hipMemcpyToSymbol(HIP_SYMBOL(calls), counts, 8));
+  OK(hipMemcpyToSymbol(symbol(factor), &five, 4));
+  OK(hipMemcpyToSymbol(symbol(calls), counts, 8));
   managed = 10;
   OK(hipEventRecord(start, stream));
   hipLaunchKernelGGL(demo::scale<int>, (count + 127) / 128, 128, 0, stream, second, count);
   OK(hipEventRecord(stop, stream));
   OK(hipStreamSynchronize(stream));
   OK(hipMemcpy(data, second, 4 * count, hipMemcpyDefault));
-  OK(hipMemcpyFromSymbol(counts, HIP_SYMBOL(calls), 4, 4));
+  OK(hipMemcpyFromSymbol(counts, symbol(calls), 4, 4));
   float milliseconds = -1;
   OK(hipEventElapsedTime(&milliseconds, start, stop));
   EXPECT(counts[0] == 1 && managed == 11 && milliseconds >= 0);
@@ -81,7 +86,7 @@ CASE wrong_calls() {
   EXPECT(hipMemcpy(device, host, 20, hipMemcpyHostToDevice) == hipErrorInvalidValue);
   EXPECT(hipMemcpy(host, device, 16, hipMemcpyHostToDevice) == hipErrorInvalidValue);
   EXPECT(hipMemset(device + 1, 0, 16) == hipErrorInvalidValue);
-  EXPECT(hipMemcpyToSymbol(HIP_SYMBOL(factor), host, 8) == hipErrorInvalidValue);
+  EXPECT(hipMemcpyToSymbol(symbol(factor), host, 8) == hipErrorInvalidValue);
   EXPECT(hipSetDevice(1) == hipErrorInvalidDevice);
   OK(hipHostRegister(host, 16, 0));
   EXPECT(hipHostRegister(host + 3, 16, 0) == hipErrorHostMemoryAlreadyRegistered);
@@ -99,6 +104,13 @@ CASE wrong_calls() {
   EXPECT(hipMalloc(&device, size_t{1} << 60) == hipErrorOutOfMemory);
   EXPECT(!strcmp(hipGetErrorString(hipGetLastError()), "out of memory"));
   return hipSuccess;
+}
+
+CASE make_graph() {
+  hipGraph_t graph;
+  hipError_t error = hipGraphCreate(&graph, 0);
+  EXPECT(hipGetLastError() == error);
+  return error;
 }
 
 CASE launch_from_module(const char* image, int* out) {

@@ -51,14 +51,14 @@ __device__ void update_floats(T x, T* cells) {
 }
 
 // The same updates on the first nine cells in global memory, and on the next nine by way of LDS.
-#define ATOMICS(name, T, update)                            \
-  KERNEL name(const T* in, T* cells) {                      \
-    __shared__ T shared[9];                                 \
+#define ATOMICS(name, T, update)                                       \
+  KERNEL name(const T* in, T* cells) {                                 \
+    __shared__ T shared[9];                                            \
     if (threadIdx.x < 9) shared[threadIdx.x] = cells[9 + threadIdx.x]; \
-    __syncthreads();                                        \
-    update(in[threadIdx.x], cells);                         \
-    update(in[threadIdx.x], shared);                        \
-    __syncthreads();                                        \
+    __syncthreads();                                                   \
+    update(in[threadIdx.x], cells);                                    \
+    update(in[threadIdx.x], shared);                                   \
+    __syncthreads();                                                   \
     if (threadIdx.x < 9) cells[9 + threadIdx.x] = shared[threadIdx.x]; \
   }
 ATOMICS(atomics_int32, int, update_integers)
@@ -121,8 +121,9 @@ KERNEL spin_on_flag(int* flag) {
 template <class T>
 __device__ void maths(const T* in, T* out) {
   T x = in[threadIdx.x], size = fabs(x);
-  T results[] = {exp(x),  log(size), sin(x),     cos(x),   tan(x),       tanh(x),    atan2(x, T(2)),  pow(size, T(1.7)),
-                 cbrt(x), erf(x),    log1p(size), expm1(x), T(rsqrt(size)), lgamma(size), fmod(x, T(0.7)), sin(x * T(0x1p70))};
+  T results[] = {
+      exp(x),  log(size), sin(x),      cos(x),   tan(x),         tanh(x),      atan2(x, T(2)),  pow(size, T(1.7)),
+      cbrt(x), erf(x),    log1p(size), expm1(x), T(rsqrt(size)), lgamma(size), fmod(x, T(0.7)), sin(x * T(0x1p70))};
   for (int i = 0; i < 16; ++i) out[16 * threadIdx.x + i] = results[i];
 }
 
@@ -144,5 +145,6 @@ KERNEL short_floats(const float* in, __half2* halves, __hip_bfloat16* brains, fl
 }
 
 KERNEL greet(int n) {
-  if (threadIdx.x % 40 == 1) printf("thread %3d of %s: %.2f%% %lld\n", int(threadIdx.x), "the block", n / 8.0, -(5ll << 40));
+  if (threadIdx.x % 40 == 1)
+    printf("thread %3d of %s: %.2f%% %lld\n", int(threadIdx.x), "the block", n / 8.0, -(5ll << 40));
 }
