@@ -2,6 +2,7 @@
 
 import json
 import re
+import subprocess
 import zipfile
 from pathlib import Path
 
@@ -62,3 +63,8 @@ def compiled(result):
 
 def snapshot(root):
     return {path: (path.stat().st_mtime_ns, path.is_file() and path.read_bytes()) for path in root.rglob("*")}
+
+
+def cache_counts(folder):
+    text = subprocess.run(["ccache", "-d", folder, "--print-stats"], capture_output=True, text=True, check=True).stdout
+    return {name: int(count) for name, count in (line.split("\t") for line in text.splitlines())}

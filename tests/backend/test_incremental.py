@@ -7,7 +7,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from backend_helpers import compiled, kernel, lds_by_target, library_bytes, pyproject, sized_by
+from backend_helpers import cache_counts, compiled, kernel, lds_by_target, library_bytes, pyproject, sized_by
 
 DEVICE_ONLY = """\
 #ifdef __HIP_DEVICE_COMPILE__
@@ -16,11 +16,6 @@ DEVICE_ONLY = """\
 #define SIZE 1
 #endif
 """
-
-
-def cache_counts(folder):
-    text = subprocess.run(["ccache", "-d", folder, "--print-stats"], capture_output=True, text=True, check=True).stdout
-    return {name: int(count) for name, count in (line.split("\t") for line in text.splitlines())}
 
 
 @pytest.fixture

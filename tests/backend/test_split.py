@@ -4,16 +4,18 @@ import ctypes.util
 import json
 import os
 import re
+import shutil
 import subprocess
 import sys
 import zipfile
 from pathlib import Path
 
 import pytest
-from backend_helpers import library_bytes, pyproject, wheel_of
+from backend_helpers import cache_counts, kernel, kernels_of, library_bytes, pyproject, wheel_of
 
 from rocmbuild.binary import read_bundles, read_code_object, read_library
 from rocmbuild.compile import partition
+from rocmbuild.compile.precompiled import shared_starts
 
 COUNT = 24
 MANY = f"""\
@@ -128,3 +130,49 @@ def test_every_kernel_is_in_one_part_and_parts_are_balanced(lengths):
     assert [index for members in groups for index in members] == list(range(len(lengths)))
     assert len(groups) <= 24
     assert max(sum(lengths[i] for i in members) for members in groups) <= sum(lengths) / len(groups) + max(lengths)
+
+
+START = """\
+#pragma once
+// a comment
+#include <c10/util/Half.h>
+#ifndef USE_ROCM
+#include <cub/cub.cuh>
+#else
+#include <vector>
+"""
+
+
+@pytest.mark.parametrize(
+    ("first_lines", "shared"),
+    [
+        ('#include "start.h"', ("c10/util/Half.h", "vector")),
+        ("#include <map>\n#include <ATen/ATen.h>\n#include <cassert>\n#include <set>", ("map", "ATen/ATen.h")),
+        ('#define TORCH_ASSERT_NO_OPERATORS\n#include "start.h"', None),
+        ("#if VERSION > 2\n#include <ATen/ATen.h>\n#endif", None),
+        ("struct Mine;\n#include <ATen/ATen.h>", None),
+        ("#include <thrust/own.h>", None),
+        ("#include <vector>", None),
+    ],
+)
+def test_only_what_files_would_include_first_is_precompiled(write_project, first_lines, shared):
+    files = {"start.h": START + "int x;\n#endif\n#include <set>\n", "thrust/own.h": ""}
+    root = write_project(files | {f"{name}.hip": first_lines + "\n" for name in "abc"})
+    sources = sorted(root.glob("*.hip"))
+    assert shared_starts(sources, [root]) == (dict.fromkeys(sources, shared) if shared else {})
+    assert shared_starts(sources[:2], [root]) == {}
+
+
+def test_a_precompiled_header_changes_neither_the_code_nor_the_cache_key(write_project, build, tmp_path):
+    files = {f"{name}.hip": kernel(name, "int(c10::Half(VALUE))", '#include "start.h"\n') for name in "abc"}
+    header = START + "#endif\n#define VALUE 3.0f\n"
+    root = write_project({"pyproject.toml": pyproject(torch=True), "start.h": header, **files})
+    cache = ("--cache", tmp_path / "cache")
+    first = build(root, *cache, "--verbose", "--build-dir", tmp_path / "first")
+    assert first.stderr.count("### precompile headers") == 2
+    kernels, misses = kernels_of(first), cache_counts(tmp_path / "cache")["cache_miss"]
+    shutil.rmtree(tmp_path / "first")
+    build(root, *cache)
+    assert cache_counts(tmp_path / "cache")["cache_miss"] == misses
+    assert "nothing to compile" in build(root, *cache).stderr
+    assert kernels == kernels_of(build(root, "--split=off"))

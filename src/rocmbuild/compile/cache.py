@@ -7,7 +7,7 @@ import shutil
 import sys
 from pathlib import Path
 
-from rocmbuild.compile import remote
+from rocmbuild.compile import wrapper
 from rocmbuild.compile.job import CACHE_VARIABLE, PYTHON, PYTHON_VARIABLE
 from rocmbuild.compile.layout import Layout
 from rocmbuild.files import user_cache
@@ -27,7 +27,7 @@ _UNSAFE_FOR_CCACHE = (
 )
 # clang spends its time on small allocations. Huge pages and a larger per-thread cache make those cheaper.
 _ALLOCATOR = "glibc.malloc.hugetlb=1:glibc.malloc.tcache_count=4096:glibc.malloc.top_pad=67108864"
-_LAUNCHER = "rocmbuild-remote"
+_WRAPPER = "rocmbuild-compile"
 
 
 def find_ccache(plan: Plan) -> str | None:
@@ -38,19 +38,24 @@ def job_environment(plan: Plan, layout: Layout, toolchain: str) -> dict[str, str
     """`toolchain` stands for every tool and library that is not named in a command's own text or headers."""
     environment = {name: value for name, value in plan.environment.items() if name not in _DROPPED + _UNSAFE_FOR_CCACHE}
     environment.setdefault("GLIBC_TUNABLES", _ALLOCATOR)
-    environment |= {"LC_ALL": "C", PYTHON_VARIABLE: sys.executable, CACHE_VARIABLE: ""}  # messages are parsed
+    environment |= {
+        "LC_ALL": "C",  # messages are parsed
+        # ccache splits its prefix at spaces, so the wrapper is found through a relative entry of PATH.
+        "PATH": os.pathsep.join([_write_wrapper(layout), environment.get("PATH", os.defpath)]),
+        PYTHON_VARIABLE: sys.executable,
+        CACHE_VARIABLE: _WRAPPER,
+        wrapper.LAUNCHER_VARIABLE: value_or(plan.settings.launcher, ""),
+    }
     if ccache := find_ccache(plan):
-        environment |= {CACHE_VARIABLE: ccache, **_ccache_settings(plan, toolchain)}
-    if plan.settings.launcher:
-        environment[remote.LAUNCHER_VARIABLE] = plan.settings.launcher.value
-        # ccache splits its prefix at spaces, so the script is found through a relative entry of PATH.
-        environment["PATH"] = os.pathsep.join([_write_launcher(layout), environment.get("PATH", os.defpath)])
-        environment["CCACHE_PREFIX" if ccache else CACHE_VARIABLE] = _LAUNCHER
+        prefix = f"{_WRAPPER} {environment.get('CCACHE_PREFIX', '')}".strip()
+        environment |= {CACHE_VARIABLE: ccache, "CCACHE_PREFIX": prefix, **_ccache_settings(plan, toolchain)}
     return environment
 
 
-def _write_launcher(layout: Layout) -> str:
-    script = layout.write(f"bin/{_LAUNCHER}", f'#!/bin/sh\nexec {PYTHON} {layout.borrow(Path(remote.__file__))} "$@"\n')
+def _write_wrapper(layout: Layout) -> str:
+    needed = f"${wrapper.HEADER_VARIABLE}${wrapper.LAUNCHER_VARIABLE}"
+    text = f'#!/bin/sh\n[ -n "{needed}" ] || exec "$@"\nexec {PYTHON} {layout.borrow(Path(wrapper.__file__))} "$@"\n'
+    script = layout.write(f"bin/{_WRAPPER}", text)
     layout.absolute(script).chmod(0o755)
     return script.rpartition("/")[0]
 

@@ -61,9 +61,9 @@ class _Builder:
         for original, source in zip(self.planned.extension.sources, self.extension.sources, strict=True):
             kind = device if source.suffix in DEVICE_SUFFIXES else c if source.suffix == ".c" else cxx
             name = self.layout.relative(original)
-            kind.append(Unit(self.layout.source(source), name, self._stem(name), guess_cost(source)))
+            kind.append(Unit(self.layout.source(source), name, self._stem(name), guess_cost(source), source))
         if device and self.plan.platform == "rocm" and machine.rocm:
-            HipFiles(self.plan, machine.rocm, self.layout, self.planned, self.extension).compile(device, self.compiled)
+            HipFiles(self.plan, machine.rocm, self.layout, self.planned, self.extension, self.compiled).compile(device)
         elif device and machine.cuda:
             self._compile_cuda(device, machine.cuda)
         self._compile_host(cxx, c=False)
@@ -102,7 +102,7 @@ class _Builder:
         if self.guard.source:
             source = self.layout.write(f"{self.extension.name}/guard.c", self.guard.source)
             compiler = shlex.join([*flags.host_compiler(self.plan.machine, c=True), "-O2", "-fPIC"])
-            unit = Unit(source, "the import guard", self._stem("guard.c/"), 0.05)
+            unit = Unit(source, "the import guard", self._stem("guard.c/"), 0.05, self.layout.absolute(source))
             self.compiled.add(compile_job(self.layout, Stage.HOST, unit, compiler, f"{source}.o"), linked=True)
 
     def _link(self) -> Job:

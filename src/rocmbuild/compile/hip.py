@@ -16,7 +16,7 @@ import hashlib
 import platform
 import shlex
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
@@ -24,6 +24,7 @@ from rocmbuild import flags
 from rocmbuild.compile import split
 from rocmbuild.compile.job import CACHED, PYTHON, Job, Stage
 from rocmbuild.compile.layout import Layout
+from rocmbuild.compile.precompiled import Headers, shared_starts
 from rocmbuild.compile.unit import Compiled, Unit, compile_job
 from rocmbuild.files import digest
 from rocmbuild.machine import Rocm
@@ -41,15 +42,20 @@ class HipFiles:
     layout: Layout
     planned: PlannedExtension
     extension: Extension  # translated
+    compiled: Compiled
+    _starts: dict[Path, Headers] = field(default_factory=dict)
+    _headers: dict[tuple[Headers, Target | None], str] = field(default_factory=dict)
 
-    def compile(self, units: Sequence[Unit], into: Compiled) -> None:
+    def compile(self, units: Sequence[Unit]) -> None:
         if split.obstacle(self.plan, self.rocm, self.extension):
             for unit in units:
-                self._ordinary(unit, into)
+                self._ordinary(unit)
             return
+        if not self.plan.settings.launcher:  # another machine would not have the header
+            self._starts.update(shared_starts([unit.path for unit in units], self.extension.include_dirs))
         parts = split.most_parts(self.rocm, len(units))
-        bundles = {self._bundle_symbol(unit): self._staged(unit, parts, into) for unit in units}
-        into.add(self._embed(bundles), linked=True)
+        bundles = {self._bundle_symbol(unit): self._staged(unit, parts) for unit in units}
+        self.compiled.add(self._embed(bundles), linked=True)
 
     @cached_property
     def _compilers(self) -> dict[str, str]:
@@ -69,37 +75,65 @@ class HipFiles:
         md5 = hashlib.md5(self._unit_id(unit).encode(), usedforsecurity=False).digest()
         return f"__hip_fatbin_{int.from_bytes(md5[:8], 'little'):x}"
 
-    def _device_pass(self, unit: Unit, target: Target) -> list[str]:
-        only = ["--cuda-device-only", "--no-gpu-bundle-output", f"-cuid={self._unit_id(unit)}"]
-        return [*only, *flags.offload_arguments([target])]
+    def _pass(self, target: Target | None) -> list[str]:
+        """Selects the device pass for a target, or with none the host pass."""
+        if target:
+            return ["--cuda-device-only", "--no-gpu-bundle-output", *flags.offload_arguments([target])]
+        return ["--cuda-host-only", *flags.warp_size_defines(self.planned.shared_warp_size)]
 
-    def _ordinary(self, unit: Unit, into: Compiled) -> None:
+    def _pass_over(self, unit: Unit, target: Target | None) -> list[str]:
+        return [*self._pass(target), f"-cuid={self._unit_id(unit)}"]
+
+    def _pass_job(self, stage: Stage, unit: Unit, target: Target | None, output: str, *options: str) -> str:
+        job = compile_job(
+            self.layout, stage, unit, self._compilers["device" if target else "host"], output,
+            extra=[*self._pass_over(unit, target), *options, *(_list_headers(output) if target else ())],
+            target=target.id if target else "",
+            passes=4 if stage is Stage.DEVICE else 1,
+            header=self._header_for(unit, target),
+        )  # fmt: skip
+        return self.compiled.add(job, linked=target is None)
+
+    def _header_for(self, unit: Unit, target: Target | None) -> str:
+        """The precompiled header that this pass over the file may start from, if there is one."""
+        if not (headers := self._starts.get(unit.path)):
+            return ""
+        if (headers, target) not in self._headers:
+            text = "".join(f"#include <{header}>\n" for header in headers)
+            source = self.layout.write(f"{self.extension.name}/shared-{digest(text)[:6]}.hip", text)
+            output = f"{_for_target(source, target) if target else source}.pch"
+            options = ["-S", "-Xclang", "-emit-pch", "-Xclang", "-fno-pch-timestamp", "-fpch-instantiate-templates"]
+            own = [*self._pass(target), "-cuid=shared", *options, *_list_headers(output), source, "-o", output]
+            command = f"{self._compilers['device' if target else 'host']} {shlex.join(own)}"
+            inputs, name = (source, self.layout.toolchain_stamp), target.id if target else ""
+            job = Job(Stage.HEADER, f"the headers of {unit.name}", command, (output,), inputs, name, 5, f"{output}.d")
+            self._headers[headers, target] = self.compiled.add(job)
+        return self._headers[headers, target]
+
+    def _ordinary(self, unit: Unit) -> None:
         # The driver lists the host pass's headers alone, so each device pass is preprocessed for its own.
-        scans = [into.add(self._scan(unit, target)) for target in self.planned.targets]
+        scans = [self.compiled.add(self._scan(unit, target)) for target in self.planned.targets]
         extra = [f"-cuid={self._unit_id(unit)}", *flags.offload_arguments(self.planned.targets)]
         targets = ", ".join(target.id for target in self.planned.targets)
         job = compile_job(
             self.layout, Stage.WHOLE, unit, self._compilers["both"], f"{unit.stem}.o",
             extra=extra, target=targets, after=scans, passes=1 + 4 * len(scans),
         )  # fmt: skip
-        into.add(job, linked=True)
+        self.compiled.add(job, linked=True)
 
     def _scan(self, unit: Unit, target: Target) -> Job:
-        stamp = f"{_stem_for(unit, target)}.scanned"
-        own = [*self._device_pass(unit, target), *_list_headers(stamp), "-w", "-E", unit.source, "-o", "/dev/null"]
+        stamp = f"{_for_target(unit.stem, target)}.scanned"
+        own = [*self._pass_over(unit, target), *_list_headers(stamp), "-w", "-E", unit.source, "-o", "/dev/null"]
         command = f"{self._compilers['device']} {shlex.join(own)} && touch {stamp}"
         inputs = (unit.source, self.layout.toolchain_stamp)
         return Job(Stage.SCAN, unit.name, command, (stamp,), inputs, target.id, 0.5, f"{stamp}.d")
 
-    def _staged(self, unit: Unit, parts: int, into: Compiled) -> str:
-        host = ["--cuda-host-only", f"-cuid={self._unit_id(unit)}"]
-        host += flags.warp_size_defines(self.planned.shared_warp_size)
+    def _staged(self, unit: Unit, parts: int) -> str:
         code_objects = {
-            target.id: self._in_parts(unit, target, parts, into) if parts > 1 else self._whole(unit, target, into)
+            target.id: self._in_parts(unit, target, parts) if parts > 1 else self._whole(unit, target)
             for target in self.planned.targets
         }
-        job = compile_job(self.layout, Stage.HOST, unit, self._compilers["host"], f"{unit.stem}.o", extra=host)
-        into.add(job, linked=True)
+        self._pass_job(Stage.HOST, unit, None, f"{unit.stem}.o")
         bundle = f"{unit.stem}.hipfb"
         entries = [
             f"host-{platform.machine()}-unknown-linux-gnu",
@@ -111,29 +145,26 @@ class HipFiles:
             *(f"-input={path}" for path in ("/dev/null", *code_objects.values())),
             f"-output={bundle}",
         ]
-        return into.add(Job(Stage.LINK, unit.name, shlex.join(command), (bundle,), tuple(code_objects.values())))
-
-    def _device_job(self, stage: Stage, unit: Unit, target: Target, output: str, *options: str) -> Job:
-        extra = [*self._device_pass(unit, target), *options, *_list_headers(output)]
-        passes = 4 if stage is Stage.DEVICE else 1
-        return compile_job(
-            self.layout, stage, unit, self._compilers["device"], output, extra=extra, target=target.id, passes=passes
+        return self.compiled.add(
+            Job(Stage.LINK, unit.name, shlex.join(command), (bundle,), tuple(code_objects.values()))
         )
 
-    def _whole(self, unit: Unit, target: Target, into: Compiled) -> str:
-        return into.add(self._device_job(Stage.DEVICE, unit, target, f"{_stem_for(unit, target)}.hsaco"))
+    def _whole(self, unit: Unit, target: Target) -> str:
+        return self._pass_job(Stage.DEVICE, unit, target, f"{_for_target(unit.stem, target)}.hsaco")
 
-    def _in_parts(self, unit: Unit, target: Target, parts: int, into: Compiled) -> str:
-        stem = _stem_for(unit, target)
+    def _in_parts(self, unit: Unit, target: Target, parts: int) -> str:
+        stem = _for_target(unit.stem, target)
         unoptimised = ("-emit-llvm", "-Xclang", "-disable-llvm-passes")
-        bitcode = into.add(self._device_job(Stage.FRONT_END, unit, target, f"{stem}.bc", *unoptimised))
+        bitcode = self._pass_job(Stage.FRONT_END, unit, target, f"{stem}.bc", *unoptimised)
         pieces = tuple(f"{stem}/{index}.bc" for index in range(parts))
         command = f"{PYTHON} {shlex.join([self._partitioner, str(self.rocm.llvm_bin), bitcode, *pieces])}"
-        into.add(Job(Stage.PARTITION, unit.name, command, pieces, (bitcode, self._partitioner), target.id, 0.3))
-        objects = tuple(into.add(job) for job in self._part_jobs(unit, target, pieces))
+        self.compiled.add(
+            Job(Stage.PARTITION, unit.name, command, pieces, (bitcode, self._partitioner), target.id, 0.3)
+        )
+        objects = tuple(self.compiled.add(job) for job in self._part_jobs(unit, target, pieces))
         linker = [str(self.rocm.llvm_bin / "ld.lld"), "-m", "elf64_amdgpu", "--no-undefined", "-shared"]
         command = shlex.join([*linker, *objects, "-o", f"{stem}.hsaco"])
-        return into.add(Job(Stage.LINK, unit.name, command, (f"{stem}.hsaco",), objects, target.id))
+        return self.compiled.add(Job(Stage.LINK, unit.name, command, (f"{stem}.hsaco",), objects, target.id))
 
     @cached_property
     def _partitioner(self) -> str:
@@ -143,7 +174,7 @@ class HipFiles:
         """The graph is fixed before the sizes are known, so a part that is not needed is an empty file."""
         arguments = split.code_generation_arguments(self.plan, self.extension, target)
         compiler = self.layout.command([str(self.rocm.clang)], arguments)
-        own = [*self._device_pass(unit, target), "-w", "-c", unit.source, "-o", f"{_stem_for(unit, target)}.whole"]
+        own = [*self._pass_over(unit, target), "-w", "-c", unit.source, "-o", f"{_for_target(unit.stem, target)}.whole"]
         locator = f"{self._compilers['device']} {shlex.join(own)}"
         for piece in pieces:
             output = f"{piece.removesuffix('.bc')}.o"
@@ -164,8 +195,8 @@ class HipFiles:
         return Job(Stage.LINK, self.extension.name, command, (output,), (source, *bundles.values()))
 
 
-def _stem_for(unit: Unit, target: Target) -> str:
-    return f"{unit.stem}.{target.id.replace(':', '_')}"
+def _for_target(stem: str, target: Target) -> str:
+    return f"{stem}.{target.id.replace(':', '_')}"
 
 
 def _list_headers(output: str) -> list[str]:

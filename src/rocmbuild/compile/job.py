@@ -17,7 +17,7 @@ from rocmbuild.files import digest, write_if_changed
 PYTHON_VARIABLE = "ROCMBUILD_JOB_PYTHON"
 CACHE_VARIABLE = "ROCMBUILD_JOB_CACHE"
 PYTHON = f'"${PYTHON_VARIABLE}" -I -S'
-CACHED = f'${{{CACHE_VARIABLE}:+"${CACHE_VARIABLE}"}}'
+CACHED = f'"${CACHE_VARIABLE}"'
 
 _LONGEST_COMMAND = 100_000  # Linux takes 128 KiB in the one argument that ninja hands to the shell
 _LONGEST_CHAIN = 7
@@ -27,6 +27,7 @@ class Stage(Enum):
     """What a job does, in the words of `--timings`."""
 
     SCAN = "find headers"
+    HEADER = "precompile headers"
     FRONT_END = "parse device code"
     PARTITION = "split"
     PART = "generate device code"

@@ -12,6 +12,9 @@ from rocmbuild.targets import Target
 # Before 19, host passes share one name for their device code. From 23, the driver has other steps.
 _KNOWN_CLANGS = range(19, 23)
 
+# The steps are wide, so that adding a file seldom compiles the others again.
+_PARTS_BY_FILES = {4: 24, 8: 12, 32: 6, 128: 2}
+
 # These change the driver's own steps, or the form of what it makes.
 _DRIVER_OPTIONS = (
     *("--offload-", "-foffload-", "-flto", "-fsanitize", "-fprofile", "-fcoverage", "-fembed", "-fpass-plugin"),
@@ -39,7 +42,7 @@ def most_parts(rocm: Rocm, files: int) -> int:
     """The most parts for each file. With many files there are jobs enough already, and parts would only cost."""
     if not all((rocm.llvm_bin / tool).exists() for tool in ("llvm-dis", "llvm-link")):
         return 1
-    return 24 if files <= 32 else 4 if files <= 128 else 1
+    return next((parts for most_files, parts in _PARTS_BY_FILES.items() if files <= most_files), 1)
 
 
 def code_generation_arguments(plan: Plan, extension: Extension, target: Target) -> list[str]:

@@ -11,6 +11,7 @@ from pathlib import Path
 
 from rocmbuild.compile.job import CACHED, Job, Stage
 from rocmbuild.compile.layout import Layout
+from rocmbuild.compile.wrapper import HEADER_VARIABLE
 
 
 @dataclass(frozen=True)
@@ -21,6 +22,7 @@ class Unit:
     name: str  # as the user knows it
     stem: str
     cost: float  # a guess at the seconds that one pass over it takes
+    path: Path
 
 
 @dataclass
@@ -60,6 +62,7 @@ def compile_job(
     target: str = "",
     after: Sequence[str] = (),
     passes: int = 1,
+    header: str = "",
 ) -> Job:
     """A cached compile whose headers are tracked. `compiler` is the shell text that an extension's files share."""
     depfile = f"{output}.d"
@@ -67,4 +70,6 @@ def compile_job(
     inputs = (unit.source, layout.toolchain_stamp, *after)
     # ccache drops `-Xarch_gfx...` and its option from the command that it runs.
     shared = sys.intern(compiler if " -Xarch_" in compiler or " '-Xarch_" in compiler else f"{CACHED} {compiler}")
+    if header:
+        inputs, shared = (*inputs, header), sys.intern(f"{HEADER_VARIABLE}={header} {shared}")
     return Job(stage, unit.name, f" {own}", (output,), inputs, target, unit.cost * passes, depfile, shared_text=shared)

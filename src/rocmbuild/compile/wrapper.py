@@ -1,10 +1,9 @@
-"""Runs one compile through the user's launcher, in a form that the launcher can send to another machine.
+"""Runs one compile that the cache did not have: with a precompiled header, or through the user's launcher.
 
-    remote.py COMPILER ARGUMENT...
+    wrapper.py COMPILER ARGUMENT...
 
-distcc knows nothing of HIP or bitcode, and keeps any command with `-x` on this machine. It does send a preprocessed
-C++ file as it is, so a HIP pass or a part is handed to it under that name, with its real language spelt another way.
-Other launchers get the command unchanged. ninja or ccache runs this, with the standard library alone.
+Neither changes what is made, so both are added here, out of the cache key's sight. ninja or ccache runs this, with the
+standard library alone.
 """
 
 from __future__ import annotations
@@ -17,6 +16,7 @@ import sys
 from pathlib import Path
 
 LAUNCHER_VARIABLE = "ROCMBUILD_JOB_LAUNCHER"
+HEADER_VARIABLE = "ROCMBUILD_JOB_HEADER"
 _SINGLE_PASSES = {"--cuda-device-only", "--cuda-host-only"}
 # Options of the preprocessor, each with the number of words that it takes up.
 _LOCAL_ONLY = {"-x": 2, "-MD": 1, "-MF": 2, "-MT": 2, "-include": 2}
@@ -35,6 +35,10 @@ def without_local_options(arguments: list[str]) -> list[str]:
 
 
 def through_distcc(launcher: list[str], compiler: str, arguments: list[str]) -> int:
+    """distcc keeps any command with `-x` on this machine, but sends a preprocessed C++ file as it is.
+
+    So a HIP pass or a part is handed over under that name, with its real language spelt another way.
+    """
     language = arguments[arguments.index("-x") + 1] if "-x" in arguments else ""
     if language != "ir" and not (language == "hip" and _SINGLE_PASSES.intersection(arguments)):
         return subprocess.call([*launcher, compiler, *arguments])
@@ -53,7 +57,19 @@ def through_distcc(launcher: list[str], compiler: str, arguments: list[str]) -> 
         whole.unlink(missing_ok=True)
 
 
+def with_header(header: str, compiler: str, arguments: list[str]) -> int:
+    status = subprocess.call([compiler, *arguments, "-Xclang", "-include-pch", "-Xclang", header])
+    if not status:
+        # clang lists a precompiled header's own inputs by their full paths, and the cache is for other folders too.
+        depfile = Path(arguments[arguments.index("-MF") + 1])
+        here = os.fsencode(Path.cwd()).replace(b"$", b"$$").replace(b"#", b"\\#").replace(b" ", b"\\ ")
+        depfile.write_bytes(depfile.read_bytes().replace(here + b"/", b""))
+    return status
+
+
 def main(compiler: str, *arguments: str) -> int:
+    if header := os.environ.get(HEADER_VARIABLE):
+        return with_header(header, compiler, list(arguments))
     launcher = shlex.split(os.environ[LAUNCHER_VARIABLE])
     if Path(launcher[0]).name == "distcc":
         return through_distcc(launcher, compiler, list(arguments))
