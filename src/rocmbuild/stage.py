@@ -18,7 +18,7 @@ from typing import NamedTuple
 from rocmbuild.files import replacing, write_if_changed
 
 _NEVER_STAGED = frozenset({".git", ".hg", ".svn", ".nox", ".tox", "__pycache__", "node_modules", ".eggs"})
-_MARKS_OF_TOOL_FOLDERS = ("pyvenv.cfg", "conda-meta", "CACHEDIR.TAG", "CMakeCache.txt")
+_MARKS_OF_TOOL_FOLDERS = ("pyvenv.cfg", "conda-meta", "CACHEDIR.TAG")
 _LINKED_FROM = 256 * 1024**2  # checkpoints and data sets are linked to, not copied
 
 # For each staged file: the original's stamp and the copy's when they were last known to be equal.
@@ -93,6 +93,8 @@ def _files(folder: Path, prefix: str, leave_out: set[Path], above: tuple[Path, .
 def _made_by_a_tool(folder: Path, name: str) -> bool:
     if name == "build" and any(folder.glob("bdist.*")):
         return True  # setuptools would pack whatever an earlier build left there
+    if os.path.lexists(folder / "CMakeCache.txt"):
+        return not os.path.lexists(folder / "CMakeLists.txt")
     return any(os.path.lexists(folder / mark) for mark in _MARKS_OF_TOOL_FOLDERS)
 
 

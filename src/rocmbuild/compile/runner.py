@@ -21,6 +21,7 @@ from rocmbuild.errors import refusal
 _MARK = "\x1erocmbuild job "
 _FAILED = re.compile(r"FAILED: (?:\[code=(\d+)\] )?[^\n]*\n[^\n]*\n")
 _KILLED = re.compile(r"^Killed$|command: Killed|Killed signal terminated|SIGKILL|due to signal 9|out of memory", re.M)
+_FAILED_WITH_AN_ERROR = re.compile(rb"\d+\nFAILED: [^\n]*\n[^\n]*\n.*error.*\n\Z", re.DOTALL)
 _TICK = 0.5
 
 
@@ -89,12 +90,14 @@ class Ninja:
 
 
 def _records(process: subprocess.Popen[bytes], tick: Callable[[], None]) -> Iterator[str]:
-    """ninja prints a mark and then all that a job printed when the job ends. A failure is whole once output pauses."""
+    """When a job ends, ninja prints a mark and then all that the job printed. Only the next mark shows that this is
+    whole, but a failure is not kept waiting for that, since the next job may take minutes.
+    """
     assert process.stdout
     descriptor, held = process.stdout.fileno(), b""
     while True:
         if not select.select([descriptor], [], [], _TICK)[0]:
-            if held.endswith(b"\n"):
+            if _FAILED_WITH_AN_ERROR.match(held):
                 yield held.decode(errors="replace")
                 held = b""
         elif data := os.read(descriptor, 1 << 20):
