@@ -6,6 +6,7 @@ import re
 import subprocess
 import sys
 import time
+import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -20,7 +21,11 @@ from rocmbuild.workspace import Workspace
 T = TypeVar("T")
 
 _STEP = re.compile(r"\[(\d+/\d+| *\d+%)\]")
-_ERROR = re.compile(r"\b(?:fatal )?error:|^CMake Error|^\w*(?:Error|Exception)\b|^ERROR\b")
+# From the likeliest to be the cause: a compiler's or CMake's error, a Python exception, and any other.
+_ERRORS = [
+    re.compile(each)
+    for each in (r"\S: (?:fatal )?error:|^CMake Error", r"^[\w.]*(?:Error|Exception)\b", r"(?i)\berror\b")
+]
 _SECONDS_BETWEEN_STEPS = 60
 
 
@@ -52,7 +57,9 @@ class Backend:
             hooks = pyproject_hooks.BuildBackendHookCaller(
                 str(self.workspace.stage), system.backend, system.backend_path, self._run, str(self.python)
             )
-            return hook(hooks)
+            with warnings.catch_warnings():  # the backend's, about the project's metadata, are for its authors
+                warnings.simplefilter("default" if self.verbose else "ignore")
+                return hook(hooks)
         except (pyproject_hooks.BackendUnavailable, ValueError) as error:
             fix = "correct `build-backend`, `backend-path` or `requires` in [build-system]"
             raise refusal(
@@ -93,7 +100,8 @@ class Backend:
         """The first error is the cause; what a backend prints last is only its own traceback."""
         text = self.log.read_text(errors="replace").replace(str(self.workspace.stage), str(self.workspace.root))
         lines = [line[:300] for line in text.splitlines() if line.strip()]
-        first = next((index for index, line in enumerate(lines) if _ERROR.search(line)), max(len(lines) - 10, 0))
+        found = (index for error in _ERRORS for index, line in enumerate(lines) if error.search(line))
+        first = next(found, max(len(lines) - 10, 0))
         excerpt = "\n".join(lines[first : first + 10]).partition("Traceback (most recent call last)")[0].rstrip()
         return refusal(
             f"the project's own backend, {self.system.backend}, failed",
