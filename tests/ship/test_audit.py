@@ -95,6 +95,20 @@ def test_a_symbol_version_that_torchs_runtime_lacks(job, yard):
     assert "needs symbol version hip_7.2" in refused(job.add_library(library))
 
 
+def test_condas_older_libstdcxx_is_the_one_that_counts(job, yard, tmp_path):
+    def libstdcxx(version):
+        (script := yard.folder / f"{version}.map").write_text(f"{version} {{ global: *; }};")
+        return yard.named_library("libstdc++.so.6", "void _ZSt9terminatev(void) {}", f"-Wl,--version-script={script}")
+
+    (site := tmp_path / "conda/lib/python3.11/site-packages").mkdir(parents=True)
+    shutil.copy(libstdcxx("GLIBCXX_3.3"), tmp_path / "conda/lib")
+    caller = yard.c_object("void _ZSt9terminatev(void); void f(void) { _ZSt9terminatev(); }")
+    job.machine = yard.machine(site=site)
+    job.add_library(yard.link(caller, libstdcxx("GLIBCXX_3.4")), targets="").assemble().unlink()
+    (tmp_path / "conda/conda-meta").mkdir()
+    assert f"GLIBCXX_3.4, which {tmp_path}/conda/lib/libstdc++.so.6 does not have" in refused(job)
+
+
 def test_another_runtime_than_torchs(job, yard):
     job.machine = yard.machine(hip="6.4.1")
     message = refused(job.add_torch_module())

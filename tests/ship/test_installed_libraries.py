@@ -79,12 +79,17 @@ def test_rebuild_goes_back_to_the_source(job, yard, site, commands, capsys):
     (site / "demo-1.0.dist-info/direct_url.json").write_text(json.dumps(origin))
     with pytest.raises(SystemExit):  # a package of that name on an index might be a stranger's
         commands(machine)
-    assert "installed from a wheel file" in capsys.readouterr().err
+    assert "installed from a ready-made wheel" in capsys.readouterr().err
     installed.remember_source([site], "Demo", "git+https://me:secret@example.org/demo@v1")
     assert (site / "demo-1.0.dist-info/rocmbuild-source.txt").read_text() == "git+https://example.org/demo@v1\n"
     installed.remember_source([site], "Demo", str(job.workspace.root))
     assert commands(machine)[0].startswith(f"rocmbuild install {job.workspace.root} ")
     assert (site / "demo-1.0.dist-info/RECORD").read_text().count("rocmbuild-source.txt") == 1
+
+
+def test_a_labelled_wheel_is_not_looked_for_on_an_index(job, yard):
+    site = job.add_torch_module().install(local_version="auto")
+    assert installed.distributions([site])["demo"].source() == (None, False)
 
 
 @pytest.mark.parametrize(("name", "words"), [("dmeo", "did you mean `demo`"), ("theirs", "not made by rocmbuild")])

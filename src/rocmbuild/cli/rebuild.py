@@ -75,7 +75,7 @@ def _stale(machine: Machine) -> list[Distribution]:
 def _command(distribution: Distribution, args: argparse.Namespace, settings: Settings, machine: Machine) -> list[str]:
     source, editable = distribution.source()
     if source is None or (source.startswith("/") and not os.path.exists(source.partition("[")[0])):  # noqa: PTH110
-        where = f"its source, {source}, is gone" if source else "it was installed from a wheel file"
+        where = f"its source, {source}, is gone" if source else "it was installed from a ready-made wheel"
         raise refusal(f"cannot rebuild {distribution.name}: {where}", "name its source: rocmbuild install SOURCE")
     recorded = distribution.record.settings if distribution.record else {}
     flags = [f"--targets={_targets(distribution, settings, machine)}", *options.flags(args, "targets")]

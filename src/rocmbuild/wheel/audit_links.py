@@ -69,7 +69,7 @@ def check_needed_files(
     for version, library in binding.missing_versions:
         findings.refuse(
             f"{path} needs symbol version {version}, which {library} does not have",
-            "build with a toolchain that is no newer than that library (for HIP, name one with --rocm-path)",
+            "update that library, or build with a toolchain that is no newer (for HIP, name one with --rocm-path)",
         )
     if binding.missing:
         findings.warn(

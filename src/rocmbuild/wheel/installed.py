@@ -53,7 +53,7 @@ class Distribution:
 
     def source(self) -> tuple[str | None, bool]:
         """What to build it from again, if that is known, and whether it is an editable install."""
-        return installed_from(self.read_text, f"{self.name}=={self.version.partition('+')[0]}")
+        return installed_from(self.read_text, self.name, self.version)
 
     def read_text(self, name: str) -> str | None:
         with suppress(OSError):

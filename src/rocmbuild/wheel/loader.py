@@ -154,9 +154,11 @@ class Loader:
         machine = self._machine
         patterns = ("_rocm_sdk_*/lib", "nvidia/*/lib")
         folders = [path for site in machine.python.site_packages for pattern in patterns for path in site.glob(pattern)]
+        # conda's Python searches its own lib folder, whose libstdc++ then hides the system's.
+        prefixes = (site.parent.parent.parent for site in machine.python.site_packages)
+        folders += [prefix / "lib" for prefix in prefixes if (prefix / "conda-meta").is_dir()]
         folders += [machine.rocm.runtime.parent] if machine.rocm else []
         folders += [machine.cuda.library_dir] if machine.cuda else []
-        folders += [site.parent.parent for site in machine.python.site_packages]  # conda's own lib folder
         return list(dict.fromkeys([*folders, *_system_folders()]))
 
 

@@ -23,12 +23,13 @@ def describe(torch: str | None, hip: str | None, cuda: str | None, targets: list
     return ", ".join(filter(None, parts))
 
 
-def installed_from(read_text: Callable[[str], str | None], requirement: str) -> tuple[str | None, bool]:
+def installed_from(read_text: Callable[[str], str | None], name: str, version: str) -> tuple[str | None, bool]:
     """Where a distribution's source is, and whether it is editable. A wheel installed by its path does not say."""
     if remembered := (read_text(SOURCE_FILE) or "").strip():
         return remembered, "_rocmbuild_editable_" in (read_text("RECORD") or "")
     if not (text := read_text("direct_url.json")):
-        return requirement, False
+        # A local version came from no public index, where this name may be someone else's.
+        return None if "+" in version else f"{name}=={version}", False
     try:
         origin = json.loads(text)
         url, inside = origin["url"], origin.get("subdirectory")
@@ -47,7 +48,7 @@ def _rebuild_advice(built: Facts, gpus: list[str]) -> list[str]:
 
     name, source, editable = built["name"], None, False
     for distribution in metadata.distributions(name=name):
-        source, editable = installed_from(distribution.read_text, f"{name}=={built['version'].partition('+')[0]}")
+        source, editable = installed_from(distribution.read_text, name, built["version"])
         break
     where = shlex.quote(source) if source else "PATH_OR_URL_OF_ITS_SOURCE"
     command = f"rocmbuild rebuild {name}" if source else f"rocmbuild install {where}"
