@@ -82,7 +82,7 @@ class Yard:
         return self.make("device.o", "", *command, *flags, file)
 
     def c_object(self, source, *flags):
-        return self.make("host.o", source, "cc", "-c", "-fPIC", PYTHON_INCLUDE, *flags, "-xc", "-")
+        return self.make("host.o", source, "cc", "-c", "-fPIC", PYTHON_INCLUDE, "-xc", *flags, "-")
 
     def link(self, *inputs, name="lib.so"):
         return self.make(name, "", "cc", "-shared", "-Wl,--no-as-needed", *inputs)

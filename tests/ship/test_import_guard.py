@@ -201,6 +201,18 @@ def test_a_multi_phase_abi3_module_on_other_pythons(job, yard, index):
     assert "rocmbuild rebuild demo" in run_python(IMPORT, site, yard.torch("2.10.0").root.parent, python=python)
 
 
+def test_a_pybind11_module_with_a_submodule(job, yard):
+    source = """
+        #include <pybind11/pybind11.h>
+        struct Thing {};
+        PYBIND11_MODULE(_C, module) { pybind11::class_<Thing>(module.def_submodule("parts"), "Thing"); }
+    """
+    flags = [f"-I{yard.real_machine.torch.root}/include", "-xc++"]
+    site = job.add_module(source, *yard.torch_inputs(), "-lstdc++", torch=True, flags=flags).install()
+    code = "from demo._C.parts import Thing; import pickle; print(pickle.loads(pickle.dumps(Thing)))"
+    assert run_python(code, site, yard.torch().root.parent) == "<class 'demo._C.parts.Thing'>"
+
+
 def test_a_stub_file_stays_in_reach_of_type_checkers(job):
     job.files["demo/_C.pyi"] = "from .types import Count\nanswer: Count\n"
     assert (job.add_torch_module().install() / "demo/_C/__init__.pyi").read_text().startswith("from ..types import")
