@@ -18,10 +18,8 @@ from rocmbuild.files import digest, write_if_changed
 from rocmbuild.plan import Plan
 
 # Compilers read these on their own.
-_COMPILER_VARIABLES = (
-    *("CPATH", "C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH", "LIBRARY_PATH", "COMPILER_PATH", "GCC_EXEC_PREFIX"),
-    *("CCC_OVERRIDE_OPTIONS", "NVCC_APPEND_FLAGS", "NVCC_PREPEND_FLAGS", "NVCC_CCBIN"),
-)
+_COMPILER_VARIABLES = ("CPATH", "C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH", "LIBRARY_PATH", "COMPILER_PATH")
+_NVCC_VARIABLES = ("NVCC_APPEND_FLAGS", "NVCC_PREPEND_FLAGS", "NVCC_CCBIN")
 _SAMPLE = 1024**2
 
 
@@ -30,16 +28,16 @@ def toolchain_identity(plan: Plan) -> str:
     machine = plan.machine
     programs = [*flags.host_compiler(machine), *flags.host_compiler(machine, c=True)]
     files = [Path(found) for word in programs if (found := shutil.which(word, path=plan.environment.get("PATH")))]
-    versions: list[object] = []
+    facts: list[object] = []
     if plan.platform == "rocm" and (rocm := machine.rocm):
         files += [rocm.clang, *sorted(rocm.clang.parent.glob("*.cfg")), *sorted(rocm.bitcode_dir.glob("*.bc"))]
         files += sorted(rocm.llvm_bin.parent.glob("lib/libLLVM*.so*"))[:1]
         files += sorted(rocm.llvm_bin.parent.glob("lib/libclang-cpp.so*"))[:1]
-        versions = [rocm.clang_version, rocm.hip_version]
+        facts = [rocm.clang_version, rocm.hip_version, plan.environment.get("CCC_OVERRIDE_OPTIONS")]
     if plan.platform == "cuda" and (cuda := machine.cuda):
         files += [cuda.nvcc, *([cuda.host_compiler] if cuda.host_compiler else [])]
-        versions = [cuda.version]
-    return digest(*versions, *map(_sampled, files), *(plan.environment.get(name) for name in _COMPILER_VARIABLES))
+        facts = [cuda.version, *map(plan.environment.get, _NVCC_VARIABLES)]
+    return digest(*facts, *map(_sampled, files), *map(plan.environment.get, _COMPILER_VARIABLES))
 
 
 def _sampled(path: Path) -> str:
