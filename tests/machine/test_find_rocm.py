@@ -128,6 +128,31 @@ def test_nix_names_its_parts_in_a_wrapper(bare):
     assert (rocm.kind, rocm.clang, rocm.bitcode_dir) == ("nix", clang, bitcode.parent)
 
 
+def test_a_compiler_kept_elsewhere_is_found_by_asking_the_installs_hipcc(bare):
+    root = bare.rocm(without=["clang"])
+    clang = bare.clang("spack/llvm-amdgpu/bin")
+    bare.printing(root / "bin/hipcc", f"HIP version: 6.4.43483-0\nInstalledDir: {clang.parent}")
+    assert bare.detect().rocm.clang == clang
+
+
+def test_usr_under_another_name_is_still_usr(bare):
+    usr = bare.rocm("debian")
+    (bare.root / "opt").mkdir()
+    (bare.root / "opt/rocm").symlink_to(usr)
+    assert bare.detect(ROCM_PATH=str(bare.root / "opt/rocm")).rocm.root == usr
+    (bare.root / "farm").mkdir()
+    for name in ("include", "lib"):
+        (bare.root / "farm" / name).symlink_to(usr / name)
+    assert bare.detect(ROCM_PATH=str(bare.root / "farm")).rocm.include_dir == usr / "include"
+
+
+def test_a_tree_of_links_has_the_compiler_of_the_hipcc_that_it_links_to(bare):
+    real, view = bare.rocm("debian"), bare.rocm(root="view", without=["clang", "bitcode"])
+    (view / "bin").mkdir()
+    (view / "bin/hipcc").symlink_to(bare.program("usr/bin/hipcc", "exit 1"))
+    assert bare.detect(ROCM_PATH=str(view)).rocm.clang == real / "lib/llvm-22/bin/clang++"
+
+
 def test_stale_variables_do_not_mix_installs(box):
     other = box.rocm(root="old")
     rocm = box.detect(HIP_CLANG_PATH=f"{other}/lib/llvm/bin", HIP_DEVICE_LIB_PATH=f"{other}/amdgcn/bitcode").rocm

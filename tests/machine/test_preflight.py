@@ -95,7 +95,10 @@ def test_nvcc_takes_flags_written_for_hipcc(check, machine):
     [
         ({"device_flags": ("--no-such-flag",)}, ["kernel for gfx942 with the flags of demo._C", "--no-such-flag"]),
         ({"device_flags": ("-mllvm", "-no-such-knob")}, ["-no-such-knob", "does not take one of the flags"]),
-        ({"sources": ["a.hip", "b.cpp"], "host_flags": ("-fno-such",)}, ["small C++ file", "-fno-such"]),
+        (
+            {"sources": ["a.hip", "b.cpp"], "host_flags": ("-fno-such",), "device_flags": ("--odd",)},
+            ["-fno-such", "--odd"],
+        ),
         ({"libraries": ("rocfft",)}, ["link a small library", "sudo apt install librocfft-dev"]),
         ({"libraries": ("nonesuch",)}, ["install libnonesuch"]),
     ],
@@ -137,8 +140,9 @@ def test_every_header_that_torch_pulls_in_is_listed_once(check, only_hip, tmp_pa
 def test_headers_that_the_build_does_not_need_are_not_asked_for(check, only_hip, tmp_path):
     (tmp_path / "vendored/thrust").mkdir(parents=True)
     text = "#include <thrust/sort.h>\n#ifdef WITH_FFT\n#include <cufft.h>\n#endif\n// #include <cublas_v2.h>\n"
+    text += '#include "cublas_helpers.h"\n'
     kernel, bind = source(tmp_path, "k.cu", text), source(tmp_path, "b.cpp", "#include <torch/extension.h>\n")
-    wanted = extension(sources=[kernel, bind], torch=True, include_dirs=(tmp_path / "vendored",))
+    wanted = extension(sources=[kernel, bind], torch=True, device_flags=("-Ivendored",))
     source(tmp_path, "vendored/thrust/sort.h", "")
     assert check(wanted, include_dir=only_hip) == ""
     assert "libhipfft-dev" in check(replace(wanted, defines=("WITH_FFT",)), include_dir=only_hip)

@@ -8,23 +8,21 @@ from rocmbuild.errors import Problem
 from rocmbuild.machine import Machine
 from rocmbuild.probes.packages import host_fix, rocm_fix, rocm_libraries
 
+BAD_FLAG = "the compiler does not take one of the flags"
 _SHOWN = 6  # lines
 _COMPLAINT = re.compile(r"error|fatal|cannot|unable|unknown|unrecognized|not found|No such", re.IGNORECASE)
-_BAD_FLAG = re.compile(
+_REJECTION = re.compile(
     r"unknown (command line )?argument|unsupported (option|argument)|unrecognized (command.line )?option|bad value"
     r"|invalid (integral )?value|invalid Xarch|unknown (option|target CPU)|is not defined for option",
     re.IGNORECASE,
 )
 
 
-def explain(purpose: str, command: list[str], output: str, machine: Machine) -> Problem | None:
-    """None if the failure comes of the stand-in not being the real thing."""
-    if purpose.startswith("link") and re.search(r"version script assignment|undefined (symbol|reference)", output):
-        return None
+def explain(headline: str, output: str, machine: Machine) -> Problem:
     lines = [line.strip()[:240] for line in output.splitlines() if line.strip()]
     shown = list(dict.fromkeys(filter(_COMPLAINT.search, lines)))[:_SHOWN] or lines[-_SHOWN:]
     cause, fix = _cause_and_fix(output, machine)
-    return Problem("\n".join([f"{command[0]} cannot {purpose}:", *shown]), fix, cause)
+    return Problem("\n".join([f"{headline}:", *shown]), fix, cause)
 
 
 def missing_cxx_library_fix(machine: Machine) -> str:
@@ -61,9 +59,9 @@ def _cause_and_fix(output: str, machine: Machine) -> tuple[str, str]:
         return f"the compiler itself needs {shared[1]}", "install that library, or add its folder to LD_LIBRARY_PATH"
     if "unsupported GNU version" in output:
         return "this GCC is too new for nvcc", "install an older g++, and name it with CXX"
-    if re.search(r"-std=c\+\+20", output) and _BAD_FLAG.search(output):
+    if re.search(r"-std=c\+\+20", output) and _REJECTION.search(output):
         return "this torch needs C++20", "install a newer g++, and name it with CXX"
-    if _BAD_FLAG.search(output):
+    if _REJECTION.search(output):
         return (
             "the compiler does not take one of the flags",
             "remove it from the project, or from CXXFLAGS and its like",

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import sys
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -16,6 +17,8 @@ from rocmbuild.preflight.passes import Passes
 from rocmbuild.probes.packages import host_fix, rocm_fix, rocm_libraries
 from rocmbuild.probes.system import exists
 from rocmbuild.project.model import DEVICE_SUFFIXES, Extension
+from rocmbuild.user_flags.options import read_options
+from rocmbuild.user_flags.sorting import INCLUDE_OPTIONS
 
 if TYPE_CHECKING:
     from rocmbuild.plan import Plan
@@ -56,7 +59,7 @@ def absent_libraries(rocm: Rocm, folders: Iterable[Path] = ()) -> list[str]:
 
 def _missing(plan: Plan, extension: Extension, rocm: Rocm) -> dict[str, str]:
     """Each library that the extension needs and lacks, with the reason."""
-    folders = [*extension.include_dirs, *_folders_in(extension.device_flags + extension.host_flags)]
+    folders = _include_folders(extension, plan)
     variables = (plan.environment.get(name, "") for name in ("CPATH", "CPLUS_INCLUDE_PATH"))
     elsewhere = [Path(entry) for value in variables for entry in value.split(os.pathsep) if entry]
     # Not /usr/include: beside another install, what is there belongs to another ROCm, or to CUDA.
@@ -107,22 +110,18 @@ def _library_of(header: str) -> str | None:
     folder, slash, _ = header.partition("/")
     if slash and folder in libraries:
         return folder
-    by_cuda_name = {facts["cuda"]: name for name, facts in libraries.items() if "cuda" in facts}
-    is_toolkit_header = header.startswith("cub/") or (not slash and header.endswith(".h"))
-    beginnings = [beginning for beginning in by_cuda_name if is_toolkit_header and header.startswith(beginning)]
-    return by_cuda_name[max(beginnings, key=len)] if beginnings else None
+    cuda_name = f"{folder}/" if slash else re.sub(r"(_v2|_api|_kernel|Dn|Sp|Xt)?\.h$", "", header)
+    return next((name for name, facts in libraries.items() if facts.get("cuda") == cuda_name), None)
 
 
 def _translated(header: str, library: str) -> str:
     return "" if header.startswith(library) else f" (it becomes {library}/)"
 
 
-def _folders_in(flags: tuple[str, ...]) -> Iterator[Path]:
-    for flag, following in zip(flags, (*flags[1:], ""), strict=False):
-        if flag in ("-I", "-isystem", "-idirafter"):
-            yield Path(following)
-        elif flag.startswith("-I"):
-            yield Path(flag[2:])
+def _include_folders(extension: Extension, plan: Plan) -> list[Path]:
+    options = read_options(extension.device_flags + extension.host_flags, "the flags", Findings())
+    in_flags = (plan.workspace.stage / (each.value or "") for each in options if each.name in INCLUDE_OPTIONS)
+    return [*extension.include_dirs, *in_flags]
 
 
 def _short(path: Path, plan: Plan) -> str:

@@ -1,12 +1,13 @@
 """Compile and link tiny stand-ins with the build's own commands.
 
-HIP's headers take a second to parse in every pass, so they are tried once for a toolchain, on one target. Each
+HIP's headers take a second to parse in every pass, so they are tried once for a toolchain, in one pass. Each
 extension's flags, targets and libraries are tried on a kernel that includes nothing.
 """
 
 from __future__ import annotations
 
 import os
+import re
 import subprocess
 import tempfile
 from collections.abc import Iterator, Sequence
@@ -18,7 +19,7 @@ from typing import TYPE_CHECKING
 from rocmbuild import flags
 from rocmbuild.errors import Findings, Problem
 from rocmbuild.machine import Rocm
-from rocmbuild.preflight.causes import explain
+from rocmbuild.preflight.causes import BAD_FLAG, explain
 from rocmbuild.preflight.passes import Passes
 from rocmbuild.project.model import HOST_SUFFIXES, Extension
 from rocmbuild.targets import Target
@@ -29,6 +30,7 @@ if TYPE_CHECKING:
 
 _HERE = Path(__file__).parent
 _FOR_OWN_FILES = ("-D", "-U", "-I", "-iquote", "-include", "-imacros")
+_LACKS_OWN_SYMBOLS = re.compile(r"version script assignment|undefined (symbol|reference)")  # as a stand-in must
 _TIMEOUT = 300  # seconds
 _NOTHING = Path(os.devnull)
 _OUT = "{scratch}/"  # filled in as a command is run, so that it stays out of the cache's key
@@ -38,6 +40,7 @@ _OUT = "{scratch}/"  # filled in as a command is run, so that it stays out of th
 class Step:
     purpose: str  # completes "cannot ..."
     command: tuple[str, ...]
+    links: bool = False
 
 
 Trial = tuple[Step, ...]
@@ -47,14 +50,16 @@ def run_trials(plan: Plan, findings: Findings) -> None:
     passes = Passes(plan)
     trials = {passes.key([step.command for step in trial]): trial for trial in _trials(plan)}
     pending = {key: trial for key, trial in trials.items() if not passes.has(key)}
-    fixes = set()
     with ThreadPoolExecutor(max(1, plan.jobs)) as pool:
-        for key, problem in zip(pending, pool.map(lambda trial: _run(trial, plan), pending.values()), strict=True):
-            if not problem:
-                passes.add(key)
-            elif problem.fix not in fixes:  # one broken part fails several trials
-                fixes.add(problem.fix)
-                findings.add_problems([problem])
+        results = dict(zip(pending, pool.map(lambda trial: _run(trial, plan), pending.values()), strict=True))
+    distinct: dict[str, Problem] = {}
+    for key, problems in results.items():
+        if not problems:
+            passes.add(key)
+        for problem in problems:  # one missing part fails many steps, but each bad flag is news
+            complaint = problem.what.partition("\n")[2]
+            distinct.setdefault(complaint if problem.cause == BAD_FLAG else problem.fix, problem)
+    findings.add_problems(distinct.values())
 
 
 def _trials(plan: Plan) -> Iterator[Trial]:
@@ -68,7 +73,7 @@ def _toolchain_trial(rocm: Rocm, target: Target) -> Trial:
     major, minor = rocm.hip_version[:2]
     headers = [] if rocm.include_dir == Path("/usr/include") else ["-isystem", str(rocm.include_dir)]
     command = [*flags.clang(rocm), "-x", "hip", "-std=c++17", "-O1", "-fPIC", f"--offload-arch={target.id}", *headers]
-    command += [f"-DEXPECTED_HIP={major * 100 + minor}", *_compile("with_headers.hip")]
+    command += ["--cuda-device-only", f"-DEXPECTED_HIP={major * 100 + minor}", *_compile("with_headers.hip")]
     return (Step("compile a small HIP kernel", tuple(command)),)
 
 
@@ -100,7 +105,7 @@ def _extension_trial(plan: Plan, planned: PlannedExtension) -> Iterator[Step]:
         yield Step(f"compile a small {'C' if c else 'C++'} file with the flags of {name}", tuple(command))
     if objects:
         command = [*flags.link_command(plan, extension, targets), *objects, *flags.link_arguments(plan, extension)]
-        yield Step(f"link a small library as {name} would be linked", (*command, "-o", f"{_OUT}trial.so"))
+        yield Step(f"link a small library as {name} would be linked", (*command, "-o", f"{_OUT}trial.so"), links=True)
 
 
 def _compile(source: str) -> list[str]:
@@ -131,17 +136,18 @@ def _is_own_input(flag: str, built_here: set[str]) -> bool:
     return flag.removeprefix("-l") in built_here if flag.startswith("-") else flag.endswith(".o")
 
 
-def _run(trial: Trial, plan: Plan) -> Problem | None:
+def _run(trial: Trial, plan: Plan) -> list[Problem]:
+    problems: list[Problem] = []
     with tempfile.TemporaryDirectory(prefix="trial-", dir=plan.workspace.dir) as scratch:
-        # Relative, as nvcc hands its paths to a shell.
-        folder = os.path.relpath(scratch, plan.workspace.stage)
+        folder = os.path.relpath(scratch, plan.workspace.stage)  # as nvcc hands its paths to a shell
         for step in trial:
+            if step.links and problems:
+                break
             command = [word.replace(_OUT, f"{folder}/") for word in step.command]
-            if (output := _failure(command, plan)) and (
-                problem := explain(step.purpose, command, output, plan.machine)
-            ):
-                return problem
-    return None
+            output = _failure(command, plan)
+            if output and not (step.links and _LACKS_OWN_SYMBOLS.search(output)):
+                problems.append(explain(f"{command[0]} cannot {step.purpose}", output, plan.machine))
+    return problems
 
 
 def _failure(command: list[str], plan: Plan) -> str:

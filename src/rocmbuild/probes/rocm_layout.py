@@ -46,13 +46,17 @@ def holds_rocm(root: Path) -> bool:
 
 
 def survey(root: Path, system: System) -> Layout:
+    # People link /opt/rocm to /usr. Under another name, /usr/include would not be known for a default folder.
+    usr = system.path("/usr")
+    root = usr if root.resolve() == usr.resolve() else root
+    include_dir = usr / "include" if (root / "include").resolve() == (usr / "include").resolve() else root / "include"
     hipcc = read(root / "bin/hipcc")
     runtime = _runtime(root)
     clang = _clang(root, hipcc, system)
     return Layout(
         root=root,
         kind=_kind(root, system),
-        include_dir=root / "include" if exists(root / "include/hip/hip_runtime.h") else None,
+        include_dir=include_dir if exists(include_dir / "hip/hip_runtime.h") else None,
         runtime=runtime,
         clang=clang,
         bitcode_dir=_bitcode(root, clang, hipcc, system),
@@ -67,7 +71,7 @@ def _kind(root: Path, system: System) -> InstallKind:
         return "pip"
     if exists(root / "conda-meta"):
         return "conda"
-    if root.resolve() == system.path("/usr").resolve():
+    if root == system.path("/usr"):
         return "distribution"
     if root.is_relative_to(system.path("/nix/store")):
         return "nix"
@@ -91,7 +95,16 @@ def _clang(root: Path, hipcc: str, system: System) -> Path | None:
         return bool(_bitcode_under(llvm, _BITCODE_BY_LLVM)), llvm != root and f"/{llvm.name}/bin" in hipcc
 
     named = (folder / "clang++" for folder in _named_folders(("HIP_CLANG_PATH",), hipcc, system))
-    return first(drivers(_BUNDLED_LLVM)) or first(named) or max(drivers(_SYSTEM_LLVM), key=suits, default=None)
+    found = first(drivers(_BUNDLED_LLVM)) or first(named) or max(drivers(_SYSTEM_LLVM), key=suits, default=None)
+    home = (root / "bin/hipcc").resolve().parent.parent
+    if not found and hipcc and home != root.resolve():  # a tree of links, such as a Spack view
+        return _clang(home, hipcc, system)
+    return found or first(Path(folder, "clang++") for folder in _hipcc_says("InstalledDir", root, system))
+
+
+def _hipcc_says(label: str, root: Path, system: System) -> list[str]:
+    """The last resort, as it has to run: lines of `hipcc --version`."""
+    return re.findall(rf"^{label}: (.+)$", system.ask([root / "bin/hipcc", "--version"], 10).text, re.MULTILINE)
 
 
 def _bitcode(root: Path, clang: Path | None, hipcc: str, system: System) -> Path | None:
@@ -120,10 +133,8 @@ def _hip_version(root: Path, runtime: Path | None, system: System) -> Version | 
     for source in VERSION_SOURCES:
         if version := _macro_version(read(root / source), "HIP"):
             return version
-    if exists(root / "bin/hipcc"):
-        line = re.search(r"HIP version:.*", system.ask([root / "bin/hipcc", "--version"], 3).text)
-        if line and (version := version_in(line[0])):
-            return version
+    if version := version_in(" ".join(_hipcc_says("HIP version", root, system))):
+        return version
     return version_in(runtime.resolve().name.removeprefix("libamdhip64.so")) if runtime else None
 
 
