@@ -47,6 +47,7 @@ extern "C" hipError_t host_{n}(const u64* in, u64* out, int rows) {{
 # a, b and c are values of the result's type T, k is a constant, n a bit count below the width, and p a condition.
 PLACEHOLDER = re.compile(r"\b[abcknpTW]\b")
 COMMON = ("a + b", "a - b", "a * b", "-a", "a + k", "a * k", "k - a", "p ? a : b", "p ? a : T(k)")
+# The 24-bit product has 32 bits, because clang 22 loses the mask in a 64-bit one.
 INTEGER = (
     *COMMON,
     *("a / divisor(b)", "a % divisor(b)", "a / divisor(T(k))", "a * b + c", "a + b + c", "a & b", "a | b", "a ^ b"),

@@ -9,20 +9,22 @@ import random_programs
 
 ROWS = 192
 # Another range explores further: RANDOM_PROGRAMS=100:200 ./dev run pytest -k arithmetic
+# Read the disassembly of what it finds: the compiler may be the one that is wrong.
 SEEDS = range(*map(int, os.environ.get("RANDOM_PROGRAMS", "0:40").split(":")))
 
 
 @pytest.fixture(scope="module")
-def library_of(compile_hip, tmp_path_factory):
+def library_of(rocm, compile_hip, tmp_path_factory):
     @functools.cache
     def source(seeds):
         path = tmp_path_factory.mktemp("random") / "random.hip"
         path.write_text(random_programs.program(seeds))
         return path
 
-    return lambda seeds, target, *flags: compile_hip(
-        source(seeds), target, "-ffp-contract=off", "-fwrapv", "-w", *flags
-    )
+    exact = ["-ffp-contract=off", "-fwrapv", "-w"]
+    if rocm.clang_version < (22,):  # on gfx11, clang 21 reads the wrong half of a register in f16 round() and more
+        exact += ["-Xclang", "-target-feature", "-Xclang", "-real-true16"]
+    return lambda seeds, target, *flags: compile_hip(source(seeds), target, *exact, *flags)
 
 
 def disagreements(gpu, library, seed):

@@ -1,9 +1,15 @@
 """`rocmbuild emulate` from the command line."""
 
+import dataclasses
+import os
 import subprocess
 import sys
 
 import pytest
+
+from rocmbuild.emulator.device import emulated_device
+from rocmbuild.emulator.session import Options, emulate
+from rocmbuild.errors import BuildError
 
 # Ignores the launch's error, from another folder and in a child process, as test runners do.
 CARELESS = """
@@ -47,11 +53,11 @@ def test_a_fault_fails_a_program_that_ignores_it(rocmbuild, script, compile_hip)
 
 
 @pytest.mark.toolchains
-def test_each_toolchain_works_or_is_refused(rocmbuild, rocm, script, compile_hip):
-    if rocm.hip_version < (6,):
-        assert "needs HIP 6" in rocmbuild("emulate", "--target", "gfx90a", "-m", "site", status=1).stderr
+def test_each_toolchain_works_or_is_refused(request, rocmbuild, script):
+    if os.environ.get("ROCMBUILD_DEV_TOOLCHAIN") == "bookworm":  # HIP 5.2
+        assert "too old" in rocmbuild("emulate", "--target", "gfx90a", "-m", "site", status=1).stderr
         return
-    library = compile_hip("host.hip", "gfx942 gfx1100")
+    library = request.getfixturevalue("compile_hip")("host.hip", "gfx942 gfx1100")
     for target in ("gfx942", "gfx1100"):
         assert rocmbuild("emulate", "--target", target, script(CARELESS), library, 100).stdout == "21\n"
 
@@ -71,6 +77,11 @@ def test_libraries_linked_with_either_hip_share_one_runtime(rocmbuild, script, t
     text = "from ctypes import *; p = c_void_p()\n"
     text += "print(CDLL('./user.so').get(byref(p)), CDLL('libamdhip64.so').hipFree(p))"
     assert rocmbuild("emulate", "--target", "gfx942", script(text), cwd=tmp_path).stdout == "0 0\n"
+
+
+def test_hip_5_is_refused(rocm):
+    with pytest.raises(BuildError, match="needs HIP 6 or later"):
+        emulate(["true"], emulated_device("gfx90a"), Options(), dataclasses.replace(rocm, hip_version=(5, 7, 1)), 1)
 
 
 def test_a_crash_is_named(rocmbuild, script):
