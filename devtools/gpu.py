@@ -14,7 +14,7 @@ from devtools import host, provision, steps, toolchains, wheels
 from devtools.console import Command, DevError, call, output
 from devtools.environment import CHECKOUT, SCRIPTS, Environment
 
-TEST_TOOLS = ("pytest", "einops", "hypothesis")
+TEST_TOOLS = ("pytest", "einops", "hypothesis", "transformers>=5")
 _GPU_PROBE = "import torch; print(torch.cuda.get_device_name() if torch.cuda.is_available() else '')"
 
 
@@ -52,17 +52,17 @@ def _require_gpu() -> None:
 
 
 def _tools(cache: Path) -> Path:
-    """A folder with pytest and rocmbuild's dependencies, for the user's Python."""
+    """A folder with the tests' and rocmbuild's dependencies, for the user's Python."""
     folder = cache / f"gpu-tools-{sys.implementation.cache_tag}{sys.abiflags}"
     inputs = f"{TEST_TOOLS}\n{(CHECKOUT / 'pyproject.toml').read_text(encoding='utf-8')}"
-    title = "pytest and rocmbuild's dependencies for your Python (about 15 MB)"
+    title = "pytest, transformers and rocmbuild's dependencies, for your Python (about 70 MB)"
     steps.complete([steps.Step(title, folder / "done", inputs, partial(_install_tools, folder))], cache)
     return folder
 
 
 def _install_tools(folder: Path) -> None:
     if importlib.util.find_spec("pip"):
-        installer = [sys.executable, "-m", "pip", "install", "--disable-pip-version-check", "--no-warn-conflicts"]
+        installer = [sys.executable, "-m", "pip", "install", "--disable-pip-version-check", "--no-compile"]
     elif shutil.which("uv"):
         installer = ["uv", "pip", "install", "--python", sys.executable]
     else:
@@ -70,3 +70,6 @@ def _install_tools(folder: Path) -> None:
     requirements = output([sys.executable, SCRIPTS / "requirements.py", CHECKOUT / "pyproject.toml"]).splitlines()
     shutil.rmtree(folder, ignore_errors=True)
     call([*installer, "--quiet", "--target", folder, *TEST_TOOLS, *requirements])
+    if importlib.util.find_spec("numpy"):  # the user's torch may work only with the user's numpy
+        for path in folder.glob("numpy*"):
+            shutil.rmtree(path)

@@ -53,7 +53,7 @@ def copy_backend_source(folder: Path) -> None:
 def kernels(env: Environment, targets: Sequence[str], folder: Path) -> Path:
     """With no `targets`, rocmbuild takes them from the usual variables or the AMD GPUs present."""
     choice = ["--targets", ";".join(targets)] if targets else ["--platform", "rocm"]
-    env.call("python", "-m", "rocmbuild", "wheel", CHECKOUT / "csrc", "-w", folder, *choice)
+    env.output("python", "-m", "rocmbuild", "wheel", CHECKOUT / "csrc", "-w", folder, *choice)
     wheel = next(folder.glob("rocmbuild_kernels-*.whl"))
     if isinstance(env.toolchain, Debian):
         portability.check(env, wheel)
