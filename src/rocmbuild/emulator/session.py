@@ -15,6 +15,7 @@ from contextlib import suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
+from rocmbuild import __version__
 from rocmbuild.emulator.device import generation
 from rocmbuild.emulator.runtime import SONAMES, stand_in_runtime
 from rocmbuild.errors import Problem, refusal, say
@@ -43,11 +44,13 @@ def emulate(command: Sequence[str], device: Target, options: Options, rocm: Rocm
             "name a newer ROCm with --rocm-path",
         )
     objdump, cache = _objdump(rocm), user_cache() / "emulator"
+    if {":", ";"} & set(str(cache)):
+        raise refusal(f"LD_LIBRARY_PATH cannot name {cache}", "set XDG_CACHE_HOME to a path with no : or ; in it")
     runtime = stand_in_runtime(rocm, cache, jobs)
-    modules = cache / f"{device.processor}-{digest(device.id, objdump, rocm.clang_version, _LOADER.read_bytes())}"
+    modules = cache / digest(__version__, _LOADER.read_bytes(), objdump, rocm.clang_version, device.id)
     modules.mkdir(exist_ok=True)
     modules.touch()
-    _clear_unused(*cache.glob("[0-9a-g]*"), *modules.iterdir())
+    _clear_unused(*(path for path in cache.iterdir() if path.name != "lock"), *modules.iterdir())
     with tempfile.TemporaryDirectory(prefix="rocmbuild-emulate-") as session:
         Path(session, "load").write_bytes(os.fsencode(_load_script(device, objdump)))
         status = _run(command, _environment(device, options, runtime, modules, session))

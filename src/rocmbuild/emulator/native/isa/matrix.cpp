@@ -18,25 +18,35 @@ struct Place {
   u8 lane, item;
 };
 
+constexpr int kMostInputs = 1024, kMostOutputs = 2048;
+
 struct Fragment {
   Value value;
   Element element;
 
-  f64 read(const Wave& wave, Place at) const {
-    int bit = at.item * width(element);
-    Value part = value;
-    part.reg += bit / 32;
-    u64 bits = part.at(wave, at.lane) >> bit % 32;
+  // Gathers first and converts afterwards, so that the conversion is vectorised.
+  void read(const Wave& wave, const Place* places, int count, f64* __restrict numbers) const {
+    u64 bits[kMostOutputs];
+    int step = width(element);
+    for (int n = 0; n < count; ++n) {
+      u32 bit = places[n].item * step;
+      Value part = value;
+      part.reg += bit / 32;
+      bits[n] = part.at(wave, places[n].lane) >> bit % 32;
+    }
+    auto convert = [&](auto number) {
+      for (int n = 0; n < count; ++n) numbers[n] = number(bits[n]);
+    };
     switch (element) {
-      case Element::F16: return as<Half>(u16(bits));
-      case Element::BF16: return as<BFloat>(u16(bits));
-      case Element::F32: return as<f32>(u32(bits));
-      case Element::F64: return as<f64>(bits);
-      case Element::I8: return i8(bits);
-      case Element::U8: return u8(bits);
-      case Element::I32: return i32(bits);
-      case Element::FP8: return widen(Float8::E4M3, bits);
-      case Element::BF8: return widen(Float8::E5M2, bits);
+      case Element::F16: return convert([](u16 x) -> f32 { return as<Half>(x); });
+      case Element::BF16: return convert([](u16 x) -> f32 { return as<BFloat>(x); });
+      case Element::F32: return convert([](u32 x) { return as<f32>(x); });
+      case Element::F64: return convert([](u64 x) { return as<f64>(x); });
+      case Element::I8: return convert([](i8 x) { return x; });
+      case Element::U8: return convert([](u8 x) { return x; });
+      case Element::I32: return convert([](i32 x) { return x; });
+      case Element::FP8: return convert([](u8 x) { return widen(Float8::E4M3, x); });
+      case Element::BF8: return convert([](u8 x) { return widen(Float8::E5M2, x); });
     }
   }
 
@@ -52,8 +62,6 @@ struct Fragment {
     }
   }
 };
-
-constexpr int kMostInputs = 1024, kMostOutputs = 2048;
 
 // `blocks` independent products of size x depth by depth x size. A[i][k] and B[k][i] live in the same place.
 struct Product {
@@ -75,9 +83,9 @@ struct Product {
   void run(Wave& wave) const {
     f64 left[kMostInputs], right[kMostInputs], sums[kMostOutputs];
     int input_count = blocks * depth * size, output_count = blocks * size * size;
-    for (int n = 0; n < input_count; ++n) left[n] = a.read(wave, inputs[n]);
-    for (int n = 0; n < input_count; ++n) right[n] = b.read(wave, inputs[n]);
-    for (int n = 0; n < output_count; ++n) sums[n] = c.read(wave, outputs[n]);
+    a.read(wave, inputs, input_count, left);
+    b.read(wave, inputs, input_count, right);
+    c.read(wave, outputs, output_count, sums);
     if (size == 4) multiply<4>(left, right, sums);
     else if (size == 16) multiply<16>(left, right, sums);
     else multiply<32>(left, right, sums);
