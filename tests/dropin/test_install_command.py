@@ -90,3 +90,10 @@ def test_what_is_imported_is_the_package_and_its_extension_modules(publish):
         "top.so": "PyInit_top\0",
     }
     assert importable_names(publish("demo", "1.0", files=files)) == ["demo", "demo._C", "top"]
+
+
+def test_an_editable_install_follows_the_folder(rocmbuild, write_project, user):
+    root = project(write_project, code="print('before')")
+    rocmbuild("install", "-e", root, "--python", user[0])
+    (root / "demo/__init__.py").write_text("print('after the edit')")
+    assert subprocess.check_output([user[0] / "bin/python", "-c", "import demo"], text=True) == "after the edit\n"

@@ -1,12 +1,15 @@
 """CUDA projects with a setup.py, built unedited. The bridges are checked by what the kernels compute when emulated."""
 
 import json
+import shutil
 import subprocess
 import sys
 import zipfile
+from pathlib import Path
 
 import pytest
 
+REPOSITORY = Path(__file__).parents[2]
 SETUP = """
     from setuptools import Extension, setup
     flags = {"nvcc": ["-gencode", "arch=compute_80,code=sm_80", "--offload-arch=native"]}
@@ -147,3 +150,37 @@ def test_a_torch_project_builds_through_pip_with_only_its_build_system_changed(r
     subprocess.run(command, check=True)
     assert json.loads(rocmbuild("inspect", site / "demo/_ops.so", "--json").stdout)["targets"] == ["gfx1100"]
     subprocess.run([sys.executable, "-c", "import demo"], cwd=site, check=True)
+
+
+@pytest.mark.long
+def test_under_isolation_the_script_gets_the_users_torch_and_not_the_one_it_asked_for(
+    rocmbuild, write_project, request, tmp_path
+):
+    house, checkout = tmp_path / "house", tmp_path / "checkout"
+    shutil.copytree(REPOSITORY / "src", checkout / "src", ignore=shutil.ignore_patterns("__pycache__", "*.egg-info"))
+    for name in ("pyproject.toml", "README.md"):
+        shutil.copy(REPOSITORY / name, checkout)
+    subprocess.run([sys.executable, "-m", "pip", "wheel", "-w", house, checkout], check=True)
+    request.getfixturevalue("publish")(
+        "torch", "99.0", files={"torch/__init__.py": "raise SystemExit('the wrong torch')"}
+    )
+    pyproject = TORCH_PROJECT["pyproject.toml"].replace("'rocmbuild']", "'rocmbuild', 'torch']")
+    root = write_project(TORCH_PROJECT | {"pyproject.toml": pyproject})
+    options = (
+        "--no-deps",
+        "--find-links",
+        house,
+        "--config-settings=rocmbuild.targets=gfx942",
+        "-w",
+        tmp_path / "dist",
+    )
+    subprocess.run([sys.executable, "-m", "pip", "wheel", *options, root], check=True)
+    (wheel,) = (tmp_path / "dist").iterdir()
+    assert json.loads(rocmbuild("inspect", wheel, "--json").stdout)["targets"] == ["gfx942"]
+
+
+@pytest.mark.long
+def test_the_same_script_builds_with_nvcc_for_an_nvidia_target(rocmbuild, write_project, tmp_path):
+    root = write_project({"setup.py": SETUP, "k.cu": ASSUMES_32 + LAUNCH})
+    wheel = rocmbuild("wheel", root, "--targets", "sm_90", "-w", tmp_path / "dist").stdout.strip()
+    assert json.loads(rocmbuild("inspect", wheel, "--json").stdout)["targets"] == ["sm_90"]
