@@ -1,5 +1,6 @@
 """What a user sees when a build fails or is cut short, and what the next run finds."""
 
+import json
 import os
 import re
 import signal
@@ -136,21 +137,28 @@ def test_a_second_build_waits_for_the_first_and_progress_shows_in_a_pipe(flaky, 
     assert len(list(tmp_path.glob("*/demo-1.0-*.whl"))) == 2
 
 
+ON_A_GROWING_DISK = """
+import ctypes, json, os, subprocess, sys
+disk, root = sys.argv[1:]
+for step, size in enumerate((4, 24, 48, 72, 96, 128, 192, 256, 9999)):
+    remount = 32 if step else 0
+    assert ctypes.CDLL(None).mount(b"tmpfs", os.fsencode(disk), b"tmpfs", remount, b"size=%dk" % size) == 0
+    command = ["-m", "rocmbuild", "wheel", root, "-w", f"{disk}/dist", "--build-dir", f"{disk}/build"]
+    result = subprocess.run([sys.executable, *command, "--targets=gfx942"], capture_output=True, text=True)
+    made = os.listdir(f"{disk}/dist") if "dist" in os.listdir(disk) else []
+    print(json.dumps([result.returncode, result.stderr, made]))
+"""
+
+
 def test_a_full_disk(write_project, tmp_path):
     """A real small file system: the build fails cleanly wherever space runs out, and resumes once there is more."""
-    root = write_project({"pyproject.toml": pyproject(["*.hip"]), "k.hip": kernel()})
+    root = write_project({"pyproject.toml": pyproject(), "k.hip": kernel()})
     (disk := tmp_path / "disk").mkdir()
-    script = """
-        mount -t tmpfs -o size=4k tmpfs "$1" || exit 9
-        for size in 4 48 96 160 9999; do
-            mount -o remount,size=${size}k "$1"
-            "$3" -m rocmbuild wheel "$2" -w "$1/dist" --build-dir "$1/build" --targets gfx942 2>&1 | tail -n 1
-            ls -A "$1/dist" 2>/dev/null
-        done
-    """
-    command = ["unshare", "--mount", "sh", "-c", script, "sh", disk, root, sys.executable]
-    command[1:1] = ["--map-root-user"] if os.geteuid() else []
-    lines = subprocess.run(command, capture_output=True, text=True, check=True).stdout.splitlines()
-    failures = [line for line in lines if not line.endswith(".whl")]
-    assert len(failures) >= 3 and all("fix:" in line and "space" in line for line in failures), lines
-    assert lines[: len(failures)] == failures and lines[-1] == "demo-1.0-py3-none-linux_x86_64.whl"
+    unshare = ["unshare", "--mount", *(["--map-root-user"] if os.geteuid() else [])]
+    output = subprocess.check_output([*unshare, sys.executable, "-c", ON_A_GROWING_DISK, disk, root], text=True)
+    runs = [json.loads(line) for line in output.splitlines()]
+    failures = [(error, files) for status, error, files in runs if status]
+    assert len(failures) >= 3
+    for error, files in failures:
+        assert "space" in error.splitlines()[-1] and "Traceback" not in error and not files, error
+    assert (runs[-1][0], runs[-1][2]) == (0, ["demo-1.0-py3-none-linux_x86_64.whl"])

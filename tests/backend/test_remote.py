@@ -34,6 +34,7 @@ def worker(before_compiling):
             command, env=environment, stderr=subprocess.PIPE, text=True, start_new_session=True
         ) as server:
             try:
+                (folder / "server").write_text(str(server.pid))
                 assert any("listening on" in line for line in server.stderr)
                 yield f"127.0.0.1:{port}/1", lambda: (folder / "done").read_text().splitlines(), server
             finally:
@@ -46,8 +47,8 @@ def test_a_build_survives_a_worker_that_dies(write_project, build, tmp_path, cac
     root = write_project({"pyproject.toml": pyproject(), **{f"{name}.hip": kernel(name) for name in "ab"}})
     local = library_bytes(build(root, "--build-dir", tmp_path / "local"))
     with ExitStack() as stack:
-        # Its second job ends the worker's whole process group, which holds nothing else.
-        dying, done_by_dying, server = stack.enter_context(worker("[ -e done ] && kill -KILL 0"))
+        # Its second job ends the worker's own process group, and itself.
+        dying, done_by_dying, server = stack.enter_context(worker("[ -e done ] && kill -KILL -$(cat server) $$"))
         steady, done_by_steady, _ = stack.enter_context(worker(""))
         env = {"DISTCC_HOSTS": f"{dying} {steady}", "DISTCC_DIR": str(tmp_path / "distcc")}
         result = build(root, "--launcher=distcc", "--jobs=2", "--cache", cache, env=env, cwd=tmp_path)

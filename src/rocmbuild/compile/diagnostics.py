@@ -22,6 +22,7 @@ _MESSAGE = re.compile(
 _TOOL_ERROR = re.compile(
     r"^\S+ ?(?:fatal|error) *:|: (?:fatal )?error: |undefined reference|multiple definition|cannot find"
 )
+_ONLY_REPORTS_A_STATUS = re.compile(r"ld returned \d+ exit status|linker command failed")
 _LEADS_HERE = re.compile(rf"(?:In file included from| +from|.* at line \d+ of)? ?{_PLACE}[:,]")
 _WARNINGS_SHOWN = 5
 _EXCERPT_LINES = 8
@@ -80,6 +81,8 @@ class Diagnostics:
         return Problem("\n".join([*map(_clipped, what), f"full log: {self.log}"]), fix, cause)
 
     def _is_error(self, line: str) -> bool:
+        if _ONLY_REPORTS_A_STATUS.search(line):
+            return False
         message = self._parse(line)
         return "error" in message.severity if message else bool(_TOOL_ERROR.search(line)) and " | " not in line
 

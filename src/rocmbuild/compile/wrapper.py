@@ -23,13 +23,13 @@ _LOCAL_ONLY = {"-x": 2, "-MD": 1, "-MF": 2, "-MT": 2, "-include": 2}
 _LOCAL_ONLY_AFTER_XCLANG = {"-dependency-file": 4, "-MT": 4, "-sys-header-deps": 2}
 
 
-def without_local_options(arguments: list[str]) -> list[str]:
+def options_for_worker(arguments: list[str]) -> list[str]:
     kept, index = [], 0
     while index < len(arguments):
         word = arguments[index]
         skipped = _LOCAL_ONLY_AFTER_XCLANG.get(arguments[index + 1]) if word == "-Xclang" else _LOCAL_ONLY.get(word)
-        if not skipped:
-            kept.append(word)
+        if not skipped:  # the driver keeps a file's ID from the compiler proper when the file is preprocessed
+            kept += ["-Xclang", word] if word.startswith("-cuid=") else [word]
         index += skipped or 1
     return kept
 
@@ -52,7 +52,7 @@ def through_distcc(launcher: list[str], compiler: str, arguments: list[str]) -> 
         elif status := subprocess.call([compiler, *options, "-E", source, "-o", whole]):
             return status
         spelt = "--language=ir" if language == "ir" else "--language=hip-cpp-output"
-        return subprocess.call([*launcher, compiler, *without_local_options(options), spelt, "-c", whole, "-o", output])
+        return subprocess.call([*launcher, compiler, *options_for_worker(options), spelt, "-c", whole, "-o", output])
     finally:
         whole.unlink(missing_ok=True)
 
