@@ -67,7 +67,12 @@ struct Shape {
   static constexpr Pass kPass = P;
   static constexpr int kHeadSize = HeadSize;
   static constexpr Tiling kTiling = find_tiling(kFamily, P, HeadSize);
-  static constexpr int kThreads = kTiling.waves * kWaveSize, kOccupancy = kTiling.occupancy;
+  static constexpr int kThreads = kTiling.waves * kWaveSize;
+#if defined(__gfx908__)
+  static constexpr int kOccupancy = 1;  // Its registers are two fixed halves, and two waves would overflow one of them.
+#else
+  static constexpr int kOccupancy = kTiling.occupancy;
+#endif
   static constexpr int kRowTiles = kTiling.row_tiles, kRows = kTiling.rows();
   static constexpr int kStep = kTiling.step, kStepTiles = kStep / kTileWidth;
   static constexpr int kSlice = kHeadSize / kTiling.slices, kSliceTiles = kSlice / kTileWidth;

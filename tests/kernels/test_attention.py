@@ -129,6 +129,12 @@ def test_packed_inputs_get_packed_gradients(device):
     assert_matches(results, (qkv,), lambda qkv: attend_varlen(*qkv.unbind(1), starts, starts))
 
 
+def test_numbers_may_come_as_tensors(device):
+    q = torch.randn(1, 20, 1, 16, device=device, dtype=FP16)
+    out = kernels.flash_attn_func(q, q, q, 0, torch.tensor(0.5), window_size=torch.tensor([3, 1]))
+    assert torch.equal(out, kernels.flash_attn_func(q, q, q, 0.0, 0.5, window_size=(3, 1)))
+
+
 def test_varlen_over_pages(device):
     (query_starts, cu_q), (key_starts, cu_k) = starts_of([9, 30], device), starts_of([100, 41], device)
     q, pages = random_tensor(device, FP16, 39, 2, 64), torch.randn(2, 6, 48, 1, 64, device=device, dtype=FP16)

@@ -15,8 +15,8 @@ enum class Family {
 
 #if !defined(__HIP__)
 constexpr Family kFamily = Family::kMmaSync;
-#elif defined(__gfx908__) || defined(__gfx90a__) || defined(__gfx942__) || defined(__gfx950__) || \
-    defined(__gfx9_4_generic__)
+#elif defined(__gfx908__) || defined(__gfx90a__) || defined(__gfx940__) || defined(__gfx941__) || \
+    defined(__gfx942__) || defined(__gfx950__) || defined(__gfx9_4_generic__)
 #define MATRIX_MFMA 1
 constexpr Family kFamily = Family::kMfma;
 #elif defined(__GFX11__) || defined(__GFX12__)

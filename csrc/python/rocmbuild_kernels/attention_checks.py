@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from numbers import Integral, Real
-from typing import Any, NamedTuple, cast
+from typing import NamedTuple, cast
 
 import torch
 from torch import Tensor
@@ -68,6 +68,8 @@ def checked_scoring(
     q: Tensor, softmax_scale: float | None, causal: bool, window_size: Sequence[int], softcap: float
 ) -> tuple[Tensor, Scoring]:
     """The options, and q. Kernels take only a scale above zero, so any other moves its sign into q."""
+    if hasattr(window_size, "tolist"):  # A tensor or an array.
+        window_size = window_size.tolist()
     if not isinstance(window_size, Sequence) or len(window_size) != 2:
         raise ValueError(f"window_size must be (left, right), with -1 for an open side, but is {window_size!r}")
     left, right = integer("window_size[0]", window_size[0]), integer("window_size[1]", window_size[1])
@@ -89,12 +91,13 @@ def integer(name: str, value: object) -> int:
 
 def number(name: str, value: object) -> float:
     """A finite number, which may come as a NumPy scalar or a tensor of one element."""
-    plain: Any = _unwrapped(value)
-    if not isinstance(plain, (float, int, torch.SymFloat, Real)):
+    value = _unwrapped(value)
+    if not isinstance(value, (float, int, torch.SymFloat, Real)):
         raise TypeError(f"{name} must be a number, but is {value!r}")
+    plain = float(value)
     if not -math.inf < plain < math.inf:
         raise ValueError(f"{name} must be finite, but is {value!r}")
-    return float(plain)
+    return plain
 
 
 def _unwrapped(value: object) -> object:

@@ -56,7 +56,8 @@ def flash_attn_with_kvcache(
     cache = (block_table, lengths, cache_batch_idx, max_keys)
     if new is not None:
         advance = scoring.left >= 0 or scoring.right >= 0
-        rotated = _append(q, k_cache, v_cache, *new, rotary_cos, rotary_sin, *cache, bool(rotary_interleaved), advance)
+        k, v = new
+        rotated = _append(q, k_cache, v_cache, k, v, rotary_cos, rotary_sin, *cache, bool(rotary_interleaved), advance)
         q = q if rotary_cos is None else rotated
     out, lse = _decode(q, k_cache, v_cache, slopes, cache_leftpad, *cache, appended, *scoring, splits)
     return (out, lse) if return_softmax_lse else out

@@ -128,7 +128,9 @@ def run_backward(problem: Problem, dout: Tensor, out: Tensor, lse: Tensor) -> tu
     problem.launch(_QUERY_GRADIENTS, tensors, lse, gradient_heads)
     problem.launch(_KEY_GRADIENTS, tensors, lse, gradient_heads)
     if gradient_heads != k.shape[2]:
-        dk, dv = (torch.sum(part.unflatten(2, (k.shape[2], -1)), 3, out=k.new_empty(k.shape)) for part in (dk, dv))
+        dk, dv = (
+            torch.sum(torch.unflatten(part, 2, (k.shape[2], -1)), 3, out=k.new_empty(k.shape)) for part in (dk, dv)
+        )
     return _cropped(dq, head_size), _cropped(dk, head_size), _cropped(dv, head_size)
 
 
