@@ -74,10 +74,13 @@ def measure_training(function: Function, inputs: Inputs) -> tuple[float, float, 
     out = forward()
     dout = torch.randn_like(out)
     backward = device_microseconds(lambda: torch.autograd.grad(out, leaves, dout, retain_graph=True))
-    return device_microseconds(forward), backward, wall_microseconds(step, calls=5), peak_bytes(step) / 1e6
+    wall = wall_microseconds(step, calls=min(max(3, int(5000 / backward)), 50))
+    return device_microseconds(forward), backward, wall, peak_bytes(step) / 1e6
 
 
-def compare_training(name: str, theirs: Function, make: Callable[..., Inputs], shapes: list[Any], **options: Any) -> None:
+def compare_training(
+    name: str, theirs: Function, make: Callable[..., Inputs], shapes: list[Any], **options: Any
+) -> None:
     ours = partial(getattr(rocmbuild_kernels, name), **options)
     theirs = partial(theirs, **options)
     titles = ("forward µs", "backward µs", "step with Python, µs", "peak MB")

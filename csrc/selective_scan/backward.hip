@@ -1,19 +1,7 @@
-// The backward pass. A team walks its channel from the end, a chunk at a time. For each state it rebuilds x from the
-// chunk's checkpoint, scans the adjoint the other way with the same decays, and takes every gradient from the two.
+// The backward pass. A team walks its channel from the end, a chunk at a time, and each lane takes a strip of steps
+// through all the states. So the sums over states need no other lane, and x is rebuilt from the chunk's checkpoint.
+#include "selective_scan/adjoint.h"
 #include "selective_scan/finish.h"
-
-#ifndef PREFETCH
-#define PREFETCH 1
-#endif
-#ifndef BWD_BLOCKS
-#define BWD_BLOCKS 3
-#endif
-#ifndef BWD_BLOCKS2
-#define BWD_BLOCKS2 3
-#endif
-#ifndef BWD_UNROLL
-#define BWD_UNROLL 1
-#endif
 
 namespace rocmbuild::scan {
 namespace {
@@ -21,31 +9,9 @@ namespace {
 template <typename V>
 struct BackwardTiling : Tiling<V> {
   static_assert(Tiling<V>::kChunk == kCheckpointSteps, "each chunk starts from a checkpoint");
-  static constexpr bool kPrefetches = PREFETCH > (kNeedsAlignment && !V::kAligned) && !V::kWeighted;
-  static constexpr int kOccupancy = !kNeedsAlignment || V::kComplex ? 1 : sizeof(typename V::Element) == 4 ? 2 : V::kAligned ? BWD_BLOCKS : BWD_BLOCKS2;
-};
-
-// What a team keeps about one state.
-template <typename Number>
-struct alignas(16) Slot {
-  Number rate, state;
-  Number adjoint;  // The gradient of the state that the chunk hands on.
-  Number dA;
-};
-
-// A lane's steps of one chunk.
-template <typename K>
-struct Steps {
-  static constexpr int kCount = K::kSteps;
-  float u[kCount], size[kCount];
-  float input[kCount];  // size * u
-  float dy[kCount];
-  float dz_per_y[kCount];
-  float span;  // The sum of the sizes.
-
-  // Sums over the states.
-  float y[kCount], dinput[kCount];
-  float dsize[kCount];  // The part that comes through the decays, times log2(e).
+  // Loads run one chunk ahead of their use in the variants that have the registers for it.
+  static constexpr bool kPrefetches = !V::kWeighted && (V::kAligned || !kNeedsAlignment);
+  static constexpr int kBlocks = at_least(sizeof(typename V::Element) == 4 ? 2 : 3);
 };
 
 // A team's slots. Shared memory holds those of one tile of states; the others wait in p.carries and p.channel_sums.
@@ -172,58 +138,6 @@ DEVICE void close_chunk(const Problem& p, const Place<K>& place, int start, floa
   place.store(p.out, start, values);
 }
 
-// Adds one state's share to the sums, and moves its slot to the start of the chunk. Returns the lane's dweight.
-template <typename K, typename Number>
-DEVICE Number scan_state(Steps<K>& steps, Slot<Number>& slot, const Coefficients<K>* tiles, int n, Number weight,
-                         StepSums<K>& sums) {
-  const auto weighted = [&](Number value) { return K::kWeighted ? weight * value : value; };
-  const Slot<Number> before = slot;
-  Number decay[K::kSteps], B[K::kSteps], C[K::kSteps];
-  Number x[K::kSteps + 1];  // x[i] is the state before step i.
-  tiles[0][n].read(team_rank() * K::kSteps, B);
-  tiles[1][n].read(team_rank() * K::kSteps, C);
-
-  Number state = choose(is_head<kForward>(), before.state, Number{});
-  Number adjoint = choose(is_head<kBackward>(), before.adjoint, Number{});
-#pragma unroll
-  for (int i = 0; i < K::kSteps; ++i) {
-    decay[i] = power_of_two(steps.size[i] * before.rate);
-    x[i + 1] = steps.input[i] * B[i];
-    state = decay[i] * state + x[i + 1];
-  }
-#pragma unroll
-  for (int i = K::kSteps - 1; i >= 0; --i) {
-    adjoint = conjugate(decay[i]) * (steps.dy[i] * conjugate(weighted(C[i])) + adjoint);
-  }
-  const Number lane_decay = power_of_two(steps.span * before.rate);
-  x[0] = scan_team<kForward>(lane_decay, state, before.state);
-  adjoint = scan_team<kBackward>(conjugate(lane_decay), adjoint, before.adjoint);
-
-  float dB_dC[2 * K::kFloats];
-  Number dA{}, dweight{};
-#pragma unroll
-  for (int i = 0; i < K::kSteps; ++i) {
-    x[i + 1] = decay[i] * x[i] + x[i + 1];
-    steps.y[i] += real_part(weighted(C[i]) * x[i + 1]);
-    put(dB_dC, K::kSteps + i, steps.dy[i] * conjugate(weighted(x[i + 1])));
-    dweight = steps.dy[i] * conjugate(C[i] * x[i + 1]) + dweight;
-  }
-#pragma unroll
-  for (int i = K::kSteps - 1; i >= 0; --i) {
-    const Number dx = steps.dy[i] * conjugate(weighted(C[i])) + adjoint;
-    put(dB_dC, i, steps.input[i] * dx);
-    steps.dinput[i] += real_part(dx * conjugate(B[i]));
-    adjoint = conjugate(decay[i]) * dx;
-    const Number dexponent = adjoint * conjugate(x[i]);
-    steps.dsize[i] += real_part(dexponent * conjugate(before.rate));
-    dA = steps.size[i] * dexponent + dA;
-  }
-  sums.add(n, dB_dC);
-  dA = sum_team(dA);
-  if (is_tail<kBackward>()) slot.adjoint = adjoint, slot.dA = before.dA + dA;
-  return dweight;
-}
-
 template <typename K>
 DEVICE void scan_tile(const Problem& p, const Place<K>& place, int start, int base, Steps<K>& steps, Slots<K>& slots,
                       const Coefficients<K>* tiles, StepSums<K>& sums) {
@@ -233,11 +147,7 @@ DEVICE void scan_tile(const Problem& p, const Place<K>& place, int start, int ba
 #pragma unroll 1
   for (int first = 0; first < count; first += sums.kBatch) {
     const int stop = min(first + sums.kBatch, count);
-#if BWD_UNROLL == 2
-#pragma unroll 2
-#else
 #pragma unroll 1
-#endif
     for (int n = first; n < stop; ++n) {
       const Number weight = K::kWeighted ? place.parameter(p, p.weight, base + n) : Number{};
       const Number lane_dweight = scan_state(steps, slots[n], tiles, n, weight, sums);
@@ -252,7 +162,7 @@ DEVICE void scan_tile(const Problem& p, const Place<K>& place, int start, int ba
 }
 
 template <typename K>
-__global__ __launch_bounds__(K::kThreads, K::kOccupancy) void scan_backward(const Problem p) {
+__global__ __launch_bounds__(K::kThreads, K::kBlocks) void scan_backward(const Problem p) {
   using Number = typename K::Number;
   __shared__ Coefficients<K> tiles[2];
   __shared__ Slots<K> slots;

@@ -3,23 +3,17 @@
 // chunk's steps, in order: five instructions a step and state, and no scan. Shared memory joins the two.
 #include "selective_scan/rows.h"
 
-#ifndef FWD_STEPS
-#define FWD_STEPS 8
-#endif
-#ifndef FWD_BLOCKS
-#define FWD_BLOCKS 4
-#endif
-#ifndef FWD_UNROLL
-#define FWD_UNROLL 2
-#endif
-#ifndef FWD_RUN
-#define FWD_RUN 8
-#endif
-
 namespace rocmbuild::scan {
 namespace {
 
 constexpr int kRun = 8;  // Steps whose outputs a team adds up together.
+
+// Teams of four do the least work. Teams of eight make twice as many waves, for problems that have too few.
+template <typename V, int Team>
+struct ForwardTiling : Tiling<V, Team> {
+  static constexpr int kRuns = V::kWeighted ? 1 : V::kAligned ? Team / 2 : 2;  // In one turn of the inner loop.
+  static constexpr int kBlocks = at_least(sizeof(typename V::Element) == 4 ? 2 : Team == 4 && V::kAligned ? 4 : 3);
+};
 
 template <typename K>
 struct Shared {
@@ -93,18 +87,22 @@ DEVICE void advance(States<K>& states, const Shared<K>& shared, int first, float
     Number B[4], C[4];
     shared.tiles[0][j * K::kLanes + K::rank()].read(first, B);
     shared.tiles[1][j * K::kLanes + K::rank()].read(first, C);
+    const Number rate[4] = {states.rate[j], states.rate[j], states.rate[j], states.rate[j]};
+    Number exponent[4], x[4];
+    multiply_four<false>(size, rate, exponent);
+    multiply_four<false>(input, B, x);
 #pragma unroll
     for (int i = 0; i < 4; ++i) {
-      states.x[j] = multiply_add(power_of_two(size[i] * states.rate[j]), states.x[j], input[i] * B[i]);
-      const float share = real_part((K::kWeighted ? states.weight[j] * C[i] : C[i]) * states.x[j]);
-      y[i] = j == 0 ? share : y[i] + share;
+      x[i] = states.x[j] = multiply_add(power_of_two(exponent[i]), states.x[j], x[i]);
+      if (K::kWeighted) C[i] = states.weight[j] * C[i];
     }
+    j == 0 ? multiply_four<false>(C, x, y) : multiply_four<true>(C, x, y);
   }
 }
 
 template <typename K>
 DEVICE void scan_tile(States<K>& states, Shared<K>& shared) {
-  constexpr int kKept = kRun / K::kLanes, kRuns = K::kComplex ? 1 : FWD_UNROLL;
+  constexpr int kKept = kRun / K::kLanes, kRuns = K::kRuns;
 #pragma unroll 1
   for (int first = 0; first < K::kChunk; first += kRuns * kRun) {
     float y[kRuns][kRun];
@@ -158,7 +156,7 @@ DEVICE void apply_gate(const StripOf<K>& z, float (&y)[K::kSteps]) {
 }
 
 template <typename K>
-__global__ __launch_bounds__(K::kThreads, !kNeedsAlignment ? 1 : sizeof(typename K::Element) == 4 || K::kLanes == 8 ? 3 : FWD_BLOCKS) void scan_forward(const Problem p) {
+__global__ __launch_bounds__(K::kThreads, K::kBlocks) void scan_forward(const Problem p) {
   __shared__ Shared<K> shared;
   const Place<K> place(p, blockIdx.y);
   const float bias = place.parameter(p.delta_bias), skip = place.parameter(p.D);
@@ -212,9 +210,9 @@ void forward(const Problem& p, Launcher& launcher) {
   with_variant(p, [&](auto variant) {
     using V = decltype(variant);
     if constexpr (!V::kWeighted) {
-      if (!p.wide_teams) return launch_forward<Tiling<V, 4, FWD_STEPS>>(p, launcher);
+      if (!p.wide_teams) return launch_forward<ForwardTiling<V, 4>>(p, launcher);
     }
-    launch_forward<Tiling<V, 8>>(p, launcher);
+    launch_forward<ForwardTiling<V, 8>>(p, launcher);
   });
 }
 

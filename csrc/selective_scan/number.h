@@ -59,6 +59,29 @@ DEVICE Complex power_of_two(Complex a) {
   return fast_exp2(a.re) * Complex{__cosf(angle), __sinf(angle)};
 }
 
+// sum[i] += a[i] * b[i], or just the product, over four steps. Instinct does two float operations in one instruction,
+// and these are the pairs that need no moves. pyproject.toml stops the compiler from looking for others.
+template <bool Adds, typename A, typename B, typename Result>
+DEVICE void multiply_four(const A* a, const B* b, Result* sum) {
+#if defined(GPU_GFX9)
+  if constexpr (kParts<A> == 1 && kParts<B> == 1) {
+    using Four = float __attribute__((ext_vector_type(4)));
+    const Four x{a[0], a[1], a[2], a[3]}, y{b[0], b[1], b[2], b[3]};
+    const Four result = Adds ? x * y + Four{sum[0], sum[1], sum[2], sum[3]} : x * y;
+    sum[0] = result.x, sum[1] = result.y, sum[2] = result.z, sum[3] = result.w;
+    return;
+  }
+#endif
+#pragma unroll
+  for (int i = 0; i < 4; ++i) {
+    if constexpr (kParts<Result> == 1) {
+      sum[i] = Adds ? real_part(a[i] * b[i]) + sum[i] : real_part(a[i] * b[i]);
+    } else {
+      sum[i] = Adds ? a[i] * b[i] + sum[i] : a[i] * b[i];
+    }
+  }
+}
+
 // log(1 + exp(s)), to a relative error of 3e-7 however small the result: step sizes of 1e-4 are usual. The logarithm
 // is a polynomial, since the transcendental unit is what limits the scan.
 DEVICE float softplus(float s) {

@@ -26,12 +26,12 @@ struct Problem {
   View<3> dout, du, ddelta, dz;
   Buffer dA, dweight, dD, ddelta_bias, dB, dC;
   Buffer channel_sums;  // (segments, batch, channels, channel_sum_count()): dA, dweight, dD and ddelta_bias in parts.
-  Buffer step_sums;     // (slabs, batch, groups, checkpoints, states, 2 * kCheckpointSteps), zeroed: dB and dC in parts.
+  Buffer step_sums;     // (slabs, batch, groups, checkpoints, states, 2 * kCheckpointSteps): dB and dC in parts.
 
   int batch, channels, length, states, groups;
   int segments, segment_length;  // Too few channels to fill the GPU make it worth cutting time as well.
-  int slabs;                     // With `deterministic`, each block of a launch adds into a slab of its own.
-  int wide_teams;                // Whether the forward pass should spread each channel over more lanes.
+  int slabs;                     // Zeroed by Python. With `deterministic`, each block of a launch has its own.
+  int wide_teams;                // Whether the forward pass gives each channel more lanes.
   int deterministic, softplus, is_complex;
   int first_block, blocks;  // The blocks of each group that one launch covers. Set here, not by Python.
 
@@ -46,6 +46,16 @@ struct Variant {
   static constexpr bool kWeighted = Weighted, kAligned = Aligned;
   static constexpr bool kComplex = kParts<Number> == 2;
 };
+
+// For __launch_bounds__: blocks that should fit a multiprocessor. AMD's compiler is left to choose, since one that
+// must meet a bound spills to scratch memory.
+HOST_DEVICE constexpr int at_least(int blocks) {
+#if defined(__HIP__)
+  return 1;
+#else
+  return blocks;
+#endif
+}
 
 template <int Rank>
 bool has_aligned_rows(const View<Rank>& view) {
@@ -64,12 +74,6 @@ bool all_aligned(const Views&... views) {
 // Calls body with a Variant. Weights serve complex A and constant B or C, which Python passes in fp32 only.
 template <bool Specialise = kNeedsAlignment, typename Body>
 void with_variant(const Problem& p, Body body) {
-#ifdef ONLY_BF16
-  if constexpr (Specialise) {
-    if (all_aligned(p.u, p.delta, p.z, p.out, p.B, p.C, p.dout, p.du, p.ddelta, p.dz)) return body(Variant<BFloat16, float, false, true>{});
-  }
-  return body(Variant<BFloat16, float, false, false>{});
-#else
   if (p.is_complex) return body(Variant<float, Complex, true, false>{});
   if (p.weight) return body(Variant<float, float, true, false>{});
   with_type(p.u.dtype, [&](auto zero) {
@@ -80,7 +84,6 @@ void with_variant(const Problem& p, Body body) {
     }
     body(Variant<decltype(zero), float, false, false>{});
   });
-#endif
 }
 
 // Fills p.summaries, if there is more than one segment.

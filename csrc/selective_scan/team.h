@@ -25,6 +25,15 @@ DEVICE int team_index() {
   return threadIdx.x / (2 * Team) * 2 + threadIdx.x % 2;
 }
 
+// Orders what the lanes of a wave do in shared memory.
+DEVICE void sync_wave() {
+#if defined(__HIP__)
+  __builtin_amdgcn_wave_barrier();
+#else
+  __syncwarp();
+#endif
+}
+
 // Whether this lane is where a scan in the given direction starts, or where it ends.
 template <Direction Way>
 DEVICE bool is_head() {

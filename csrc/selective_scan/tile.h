@@ -8,22 +8,33 @@ namespace rocmbuild::scan {
 // B and C pass through shared memory this many states at a time.
 constexpr int kTileStates = 16;
 
-// Four waves on Instinct and NVIDIA. A block's shared memory should serve as many waves as it can.
+// AMD has less shared memory for each lane, so more lanes share a block's copy of B and C.
 #if defined(__HIP__)
 constexpr int kBlockThreads = 256;
 #else
 constexpr int kBlockThreads = 128;
 #endif
 
-template <typename V, int Team = kTeam, int Steps = 8>
+// Hides a value from the optimiser. Left alone, it computes every address before the loops and holds them all in
+// registers throughout, which costs more than computing each when it is needed.
+DEVICE int opaque(int value) {
+#if defined(GPU_NVIDIA)
+  asm volatile("" : "+r"(value));
+#elif defined(__HIP_DEVICE_COMPILE__)
+  asm volatile("" : "+v"(value));
+#endif
+  return value;
+}
+
+template <typename V, int Team = kTeam>
 struct Tiling : V {
   static constexpr int kLanes = Team;
-  static constexpr int kSteps = Steps;  // Per lane.
-  static constexpr int kChunk = Steps * Team;
+  static constexpr int kSteps = 8;  // Per lane: one wide access of 16-bit elements.
+  static constexpr int kChunk = kSteps * Team;
   static constexpr int kThreads = V::kComplex ? 128 : kBlockThreads;  // Complex numbers take twice the shared memory.
   static constexpr int kChannels = kThreads / Team;
-  static constexpr int kOwnStates = kTileStates / Team;               // A lane looks after every Team-th state.
-  static constexpr int kFloats = Steps * kParts<typename V::Number>;  // In a lane's strip of B or C.
+  static constexpr int kOwnStates = kTileStates / Team;                // A lane looks after every Team-th state.
+  static constexpr int kFloats = kSteps * kParts<typename V::Number>;  // In a lane's strip of B or C.
   static_assert(kCheckpointSteps % kChunk == 0, "checkpoints and segments start at chunks");
 
   static DEVICE int rank() { return team_rank<Team>(); }
@@ -33,17 +44,6 @@ struct Tiling : V {
 
 template <typename K>
 using StripOf = Strip<typename K::Element, K::kSteps, K::kAligned>;
-
-// Hides a value from the optimiser. Left alone, it computes some forty addresses before the loops and holds them in
-// registers throughout, which costs far more than computing each when it is needed.
-DEVICE int opaque(int value) {
-#if defined(GPU_NVIDIA)
-  asm volatile("" : "+r"(value));
-#elif defined(__HIP_DEVICE_COMPILE__)
-  asm volatile("" : "+v"(value));
-#endif
-  return value;
-}
 
 // The channel and stretch of time that a lane works on.
 template <typename K>
@@ -112,9 +112,9 @@ struct Place {
     const Number forward_rate = rate(p, state), own_rate = Way == kForward ? forward_rate : conjugate(forward_rate);
     const int earlier = Way == kForward ? segment : p.segments - 1 - segment;
     Number value{};
-#pragma unroll 4
-    for (int i = 0; i < earlier; ++i) {
-      const Number* summary = row(p, p.summaries, Way == kForward ? i : p.segments - 1 - i, p.states + 1);
+    const Number* summary = row(p, p.summaries, Way == kForward ? 0 : p.segments - 1, p.states + 1);
+    const int64_t stride = int64_t{p.batch} * p.channels * (p.states + 1) * (Way == kForward ? 1 : -1);
+    for (int i = 0; i < earlier; ++i, summary += stride) {
       value = power_of_two(real_part(summary[p.states]) * own_rate) * value + summary[state];
     }
     return value;

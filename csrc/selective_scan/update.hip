@@ -1,18 +1,16 @@
 // One decode step. A few lanes share each channel, eight states at a time, so that the state moves in wide accesses.
+#include "selective_scan/piece.h"
 #include "selective_scan/problem.h"
 
 namespace rocmbuild::scan {
 namespace {
 
 constexpr int kThreads = 128;
-constexpr int kWidePiece = 8;
-constexpr int kManyChannels = 1 << 15;
-#ifndef UPD_LANES
-#define UPD_LANES 4
-#endif
+constexpr int kMostLanes = 16;
 
 struct Sizes {
   int batch, heads, head_size, states, heads_per_group, row_count, softplus, wide_rows;
+  int lane_bits, blocks;  // Set here, not by Python. Blocks are those of one head.
 };
 
 // Each tensor has a dtype and strides of its own. The axes in brackets exist only if Heads is 1.
@@ -31,64 +29,53 @@ struct Arguments : Tensors<Heads>, Sizes {};
 
 using Update = Arguments<1>;
 
-// Count consecutive elements of any dtype, where Count is 1, or kWidePiece at an aligned address. Loading and widening
-// are separate steps, so that all of a thread's loads are in flight together.
-template <int Count>
-class Piece;
-
-template <>
-class Piece<1> {
- public:
-  DEVICE void fetch(const Buffer& from, int64_t offset) {
-    if (from) bits_ = from.dtype == DType::kFloat32 ? from.as<uint32_t>()[offset] : from.as<uint16_t>()[offset];
-  }
-
-  DEVICE float value(const Buffer& from) const {
-    if (from.dtype == DType::kFloat16) return to_float(Half{static_cast<uint16_t>(bits_)});
-    return bit_cast<float>(bits_ << (from.dtype == DType::kBFloat16 ? 16 : 0));
-  }
-
-  DEVICE void unpack(const Buffer& from, float* values) const { values[0] = value(from); }
-  static DEVICE void store(const Buffer& to, int64_t offset, const float* values) { to.write(offset, values[0]); }
-
- private:
-  uint32_t bits_ = 0;
+// Where a channel's states start in each tensor that has them.
+struct Offsets {
+  int64_t state, A, B, C;
 };
 
-template <>
-class Piece<kWidePiece> {
+// One piece of a channel's states, and what it takes to advance them. With SharedA, the channel has one A for all its
+// states, as in Mamba-2, and so needs one exponential.
+template <int Count, bool SharedA>
+class Step {
  public:
-  DEVICE void fetch(const Buffer& from, int64_t offset) {
-    const bool narrow = from.dtype != DType::kFloat32;
-    const float* words = reinterpret_cast<const float*>(from.as<char>() + (offset << (narrow ? 1 : 2)));
-    low_ = Packed<float, 4>::load(words);
-    if (!narrow) high_ = Packed<float, 4>::load(words + 4);
+  DEVICE void fetch(const Update& p, const Offsets& at, int n) {
+    state_.fetch(p.state, at.state + along(p.state, n));
+    A_.fetch(p.A, at.A + (SharedA ? 0 : along(p.A, n)));
+    B_.fetch(p.B, at.B + along(p.B, n));
+    C_.fetch(p.C, at.C + along(p.C, n));
   }
 
-  DEVICE void unpack(const Buffer& from, float* values) const {
-    if (from.dtype == DType::kFloat16) return bit_cast<Packed<Half, kWidePiece>>(low_).unpack(values);
-    if (from.dtype == DType::kBFloat16) return bit_cast<Packed<BFloat16, kWidePiece>>(low_).unpack(values);
-    low_.unpack(values);
-    high_.unpack(values + 4);
-  }
-
-  static DEVICE void store(const Buffer& to, int64_t offset, const float* values) {
-    if (to.dtype == DType::kFloat16) return Packed<Half, kWidePiece>::pack(values).store(to.as<Half>() + offset);
-    if (to.dtype == DType::kFloat32) return Packed<float, kWidePiece>::pack(values).store(to.as<float>() + offset);
-    Packed<BFloat16, kWidePiece>::pack(values).store(to.as<BFloat16>() + offset);
+  // Stores the new states, and returns their share of the output.
+  DEVICE float advance(const Update& p, const Offsets& at, int n, float size, float input) const {
+    float state[Count], A[Count], B[Count], C[Count], y = 0.0f;
+    state_.unpack(p.state, state), A_.unpack(p.A, A), B_.unpack(p.B, B), C_.unpack(p.C, C);
+#pragma unroll
+    for (int i = 0; i < Count; ++i) {
+      state[i] = fast_exp2(kLog2E * size * A[SharedA ? 0 : i]) * state[i] + input * B[i];
+      y += C[i] * state[i];
+    }
+    Piece<Count>::store(p.state, at.state + along(p.state, n), state);
+    return y;
   }
 
  private:
-  Packed<float, 4> low_{}, high_{};
+  template <int Rank>
+  static DEVICE int64_t along(const View<Rank>& view, int n) {
+    return Count > 1 ? n : n * view.stride[Rank - 1];
+  }
+
+  Piece<Count> state_, B_, C_;
+  Piece<SharedA ? 1 : Count> A_;
 };
 
-// With SharedA, a channel has one A for all its states, as in Mamba-2, and so needs one exponential.
-template <int Lanes, int Count, bool SharedA>
-__global__ __launch_bounds__(kThreads) void state_update(const Update p) {
-  const unsigned blocks = ceil_div<unsigned>(p.head_size, kThreads / Lanes);
-  const int batch = blockIdx.x / blocks, head = blockIdx.y, group = blockIdx.y / p.heads_per_group;
-  const int rank = threadIdx.x % Lanes, wanted = blockIdx.x % blocks * (kThreads / Lanes) + threadIdx.x / Lanes;
-  const int member = min(wanted, p.head_size - 1);
+// A channel has 2^lane_bits lanes, and each of them takes Pieces pieces at a time.
+template <int Count, int Pieces, bool SharedA>
+__global__ __launch_bounds__(kThreads, at_least(SharedA ? 5 : 4)) void state_update(const Update p) {
+  const int batch = blockIdx.x / p.blocks, head = blockIdx.y, group = blockIdx.y / p.heads_per_group;
+  const int lanes = 1 << p.lane_bits, rank = threadIdx.x & (lanes - 1);
+  const int wanted = ((blockIdx.x - batch * p.blocks) * kThreads + threadIdx.x) >> p.lane_bits;
+  const unsigned member = min(wanted, p.head_size - 1);
 
   Piece<1> x, dt, z, skip, bias;
   x.fetch(p.x, p.x.offset(batch, head, member));
@@ -99,49 +86,42 @@ __global__ __launch_bounds__(kThreads) void state_update(const Update p) {
 
   int64_t row = batch;
   if (p.rows) row = p.wide_rows ? *p.rows.at<int64_t>(batch) : *p.rows.at<int32_t>(batch);
-  const bool padding = row < 0 || row >= p.row_count;
-  const int states = padding || wanted != member ? 0 : p.states;
-  const auto state_at = [&](int n) { return p.state.offset(row, head, member) + (Count > 1 ? n : n * p.state.stride[3]); };
-  const auto along = [&](const View<3>& view, int n) { return Count > 1 ? n : n * view.stride[2]; };
+  const bool padding = row < 0 || row >= p.row_count, active = wanted < p.head_size;
+  const int states = active && !padding ? p.states : 0, gap = Count * lanes;
+  const Offsets at{p.state.offset(row, head, member), p.A.offset(head, member), p.B.offset(batch, group),
+                   p.C.offset(batch, group)};
 
-  // Loads run one piece ahead of their use.
-  Piece<Count> old, B, C;
-  Piece<SharedA ? 1 : Count> A;
-  const auto fetch = [&](int n) {
-    if (n >= states) return;
-    old.fetch(p.state, state_at(n));
-    A.fetch(p.A, p.A.offset(head, member) + (SharedA ? 0 : along(p.A, n)));
-    B.fetch(p.B, p.B.offset(batch, group) + along(p.B, n));
-    C.fetch(p.C, p.C.offset(batch, group) + along(p.C, n));
-  };
-  fetch(Count * rank);
-
-  const float sum = dt.value(p.dt) + bias.value(p.dt_bias), size = p.softplus ? softplus(sum) : sum;
-  const float input = size * x.value(p.x);
   float y = 0.0f;
-#pragma unroll 1
-  for (int n = Count * rank; n < states; n += Count * Lanes) {
-    float state[Count], a[Count], b[Count], c[Count];
-    old.unpack(p.state, state), A.unpack(p.A, a), B.unpack(p.B, b), C.unpack(p.C, c);
-    fetch(n + Count * Lanes);
+  // A launch with wide pieces has enough lanes to need no second turn.
+  for (int n = Count * rank; n < states; n += Pieces * gap) {
+    Step<Count, SharedA> steps[Pieces];
 #pragma unroll
-    for (int i = 0; i < Count; ++i) {
-      state[i] = fast_exp2(kLog2E * size * a[SharedA ? 0 : i]) * state[i] + input * b[i];
-      y += c[i] * state[i];
+    for (int i = 0; i < Pieces; ++i) {
+      if (n + i * gap < states) steps[i].fetch(p, at, n + i * gap);
     }
-    Piece<Count>::store(p.state, state_at(n), state);
+    const float sum = dt.value(p.dt) + bias.value(p.dt_bias), size = p.softplus ? softplus(sum) : sum;
+#pragma unroll
+    for (int i = 0; i < Pieces; ++i) {
+      if (n + i * gap < states) y += steps[i].advance(p, at, n + i * gap, size, size * x.value(p.x));
+    }
+    if (Count > 1) break;
   }
 
-  y = sum_lanes<Lanes>(y) + skip.value(p.D) * x.value(p.x);
+  if (lanes > 1) y += shuffle_xor<1>(y);
+  if (lanes > 2) y += shuffle_xor<2>(y);
+  if (lanes > 4) y += shuffle_xor<4>(y);
+  if (lanes > 8) y += shuffle_xor<8>(y);
+  y += skip.value(p.D) * x.value(p.x);
   if (p.z) y *= silu(z.value(p.z));
-  if (rank == 0 && wanted == member) p.out.write(p.out.offset(batch, head, member), padding ? 0.0f : y);
+  if (rank == 0 && active) p.out.write(p.out.offset(batch, head, member), padding ? 0.0f : y);
 }
 
-template <int Lanes, int Count>
-void launch_update(const Update& p, Launcher& launcher) {
-  const dim3 grid(p.batch * ceil_div(p.head_size, kThreads / Lanes), p.heads);
-  const bool shared_A = p.A.stride[2] == 0;
-  launcher.launch(shared_A ? state_update<Lanes, Count, true> : state_update<Lanes, Count, false>, grid, kThreads, p);
+template <int Count, int Pieces, bool SharedA>
+void launch_update(Update p, Launcher& launcher) {
+  p.lane_bits = 0;
+  while ((Count * Pieces << p.lane_bits) < p.states && (1 << p.lane_bits) < kMostLanes) ++p.lane_bits;
+  p.blocks = ceil_div(p.head_size, kThreads >> p.lane_bits);
+  launcher.launch(state_update<Count, Pieces, SharedA>, dim3(p.batch * p.blocks, p.heads), kThreads, p);
 }
 
 template <int Rank>
@@ -150,14 +130,14 @@ bool allows_wide_pieces(const View<Rank>& view) {
 }
 
 void update(const Update& p, Launcher& launcher) {
-  const bool wide = p.states % kWidePiece == 0 && allows_wide_pieces(p.state) && allows_wide_pieces(p.B) &&
-                    allows_wide_pieces(p.C) && (allows_wide_pieces(p.A) || p.A.stride[2] == 0);
-  if (!wide) return launch_update<8, 1>(p, launcher);
-  if (p.states <= 2 * kWidePiece) return launch_update<2, kWidePiece>(p, launcher);
-  // More lanes finish a small step sooner, and fewer do less work in all.
-  const bool large = int64_t{p.batch} * p.heads * p.head_size >= kManyChannels;
-  if (large || p.states <= 4 * kWidePiece) return launch_update<UPD_LANES, kWidePiece>(p, launcher);
-  launch_update<16, kWidePiece>(p, launcher);
+  constexpr int kOneTurn = kWidePiece * kMostLanes;
+  const bool shared_A = p.A.stride[2] == 0;
+  const bool wide = p.states % kWidePiece == 0 && p.states <= 2 * kOneTurn && allows_wide_pieces(p.state) &&
+                    allows_wide_pieces(p.B) && allows_wide_pieces(p.C) && (shared_A || allows_wide_pieces(p.A));
+  if (!wide) return launch_update<1, 2, false>(p, launcher);
+  if (shared_A) return launch_update<kWidePiece, 2, true>(p, launcher);
+  if (p.states > kOneTurn) return launch_update<kWidePiece, 2, false>(p, launcher);
+  launch_update<kWidePiece, 1, false>(p, launcher);
 }
 
 template <int Rank>

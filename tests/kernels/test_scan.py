@@ -1,6 +1,6 @@
 """selective_scan_fn and its gradients against the definition.
 
-The kernels work in chunks of 64 and 128 steps, tiles of 16 states and blocks of 16 or 32 channels, so sizes sit on
+The kernels work in chunks of 32 or 64 steps, tiles of 16 states and blocks of 16 to 64 channels, so sizes sit on
 both sides of those.
 """
 
@@ -32,10 +32,10 @@ def check(inputs, dout=None, slack=1):
 
 @pytest.fixture(params=["whole", "in segments"])
 def either_cut(request, monkeypatch):
-    """Run as if there were plenty of sequences, and as if there were far too few, whatever the GPU's size would suggest."""
+    """Run as if there were plenty of sequences for this GPU, and as if there were far too few."""
     few = 0 if request.param == "whole" else 10**6
     monkeypatch.setattr(scan_launch, "_WORTH_WIDENING", few)
-    monkeypatch.setattr(scan_launch, "_WORTH_CUTTING", dict.fromkeys((False, True), (few, 0)))
+    monkeypatch.setattr(scan_launch, "_WORTH_CUTTING", [(few, 0)] * 2)
     monkeypatch.setattr(scan_launch, "_ENOUGH_SEQUENCES", 10**6)
 
 
@@ -69,6 +69,7 @@ def test_the_most_states(device):
 
 def test_segments_of_several_chunks(device, monkeypatch):
     monkeypatch.setattr(scan_launch, "_cut_time", lambda u, backward: (3, 256))
+    monkeypatch.setattr(scan_launch, "_WORTH_WIDENING", 0)
     check(scan_inputs(device, 1, 6, 650, states=3))
 
 

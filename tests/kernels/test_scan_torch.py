@@ -5,6 +5,7 @@ import torch
 from scan_reference import assert_near, scan_inputs, with_gradients
 from test_mamba_inner import block_inputs
 from test_scan_decode import step_inputs
+from torch.utils._python_dispatch import TorchDispatchMode
 
 from rocmbuild_kernels import mamba_inner_fn, scan_launch, selective_scan_fn, selective_state_update
 
@@ -69,6 +70,26 @@ def test_the_last_state_has_no_gradient(device):
     inputs["B"].requires_grad_()
     out, state = selective_scan_fn(**inputs, return_last_state=True)
     assert out.requires_grad and not state.requires_grad
+
+
+def test_a_second_derivative_is_refused(device):
+    function, inputs = case("scan", device)
+    u = inputs["u"].requires_grad_()
+    (du,) = torch.autograd.grad(function(**inputs).sum(), u, create_graph=True)
+    with pytest.raises(NotImplementedError, match="second derivative"):
+        du.sum().backward()
+
+
+def test_a_mode_sees_the_operators(device):
+    class Recorder(TorchDispatchMode):
+        def __torch_dispatch__(self, operator, types, args=(), kwargs=None):
+            seen.add(operator.name())
+            return operator(*args, **kwargs or {})
+
+    seen = set()
+    with Recorder():
+        with_gradients(*case("scan", device))
+    assert {"rocmbuild::selective_scan", "rocmbuild::selective_scan_backward"} <= seen
 
 
 def test_autocast_leaves_the_scan_alone(device):

@@ -1,22 +1,13 @@
 """Mamba's selective scan over whole sequences, with its gradient."""
 
 import math
-from typing import Any
 
 import torch
 from torch import Tensor
 
 from ._checks import check_leading, check_optional, check_tensor
-from ._library import operator
-from .scan_launch import (
-    Inputs,
-    empty_checkpoints,
-    empty_gradients,
-    empty_sequences,
-    launch_backward,
-    launch_forward,
-    with_contiguous_time,
-)
+from .scan_launch import Inputs, with_contiguous_time
+from .scan_operator import scan
 
 _MOST_STATES = 256
 _LONGEST_AXIS = 2**29  # Offsets have 64 bits, but an index along one axis has 32.
@@ -58,8 +49,7 @@ def selective_scan_fn(
     check_coefficients("C", C, u, A, (u.dtype,))
 
     inputs = to_kernel_form(u, delta, A, B, C, D, z, delta_bias)
-    training = torch.is_grad_enabled() and any(tensor is not None and tensor.requires_grad for tensor in inputs)
-    out, last_state, _ = _forward(*inputs, bool(delta_softplus), training)
+    out, last_state = scan(inputs, bool(delta_softplus))
     if inputs.weight is not None:
         out = out.to(u.dtype)
     if not return_last_state:
@@ -128,74 +118,3 @@ def _varying(tensor: Tensor, u: Tensor, A: Tensor) -> Tensor:
     if A.is_complex():
         ones = torch.nn.functional.pad(ones, (0, 1))
     return ones.flatten().expand(u.shape[0], 1, A.shape[1], -1)
-
-
-@operator("selective_scan")
-def _forward(
-    u: Tensor,
-    delta: Tensor,
-    A: Tensor,
-    B: Tensor,
-    C: Tensor,
-    weight: Tensor | None,
-    D: Tensor | None,
-    z: Tensor | None,
-    delta_bias: Tensor | None,
-    softplus: bool,
-    training: bool,
-) -> tuple[Tensor, Tensor, Tensor]:
-    """Return the output, the last state and, if training, the checkpoints. Nothing is checked."""
-    out, checkpoints = empty_sequences(delta), empty_checkpoints(u, A, training)
-    inputs = Inputs(u, delta, A, B, C, weight, D, z, delta_bias)
-    return out, launch_forward(inputs, softplus, out, checkpoints if training else None), checkpoints
-
-
-def _fake_forward(u: Tensor, delta: Tensor, A: Tensor, *rest: Any) -> tuple[Tensor, Tensor, Tensor]:
-    return empty_sequences(delta), A.new_empty((u.shape[0], *A.shape)), empty_checkpoints(u, A, rest[-1])
-
-
-@operator("selective_scan_backward")
-def _backward(
-    u: Tensor,
-    delta: Tensor,
-    A: Tensor,
-    B: Tensor,
-    C: Tensor,
-    weight: Tensor | None,
-    D: Tensor | None,
-    z: Tensor | None,
-    delta_bias: Tensor | None,
-    softplus: bool,
-    checkpoints: Tensor,
-    dout: Tensor,
-) -> list[Tensor]:
-    inputs = Inputs(u, delta, A, B, C, weight, D, z, delta_bias)
-    grads = empty_gradients(inputs)
-    launch_backward(inputs, softplus, checkpoints, dout, grads)
-    return list(grads)
-
-
-def _save(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor, Tensor]) -> None:
-    *tensors, ctx.softplus, ctx.has_checkpoints = inputs
-    _, last_state, checkpoints = output
-    ctx.mark_non_differentiable(last_state, checkpoints)
-    ctx.set_materialize_grads(False)
-    ctx.save_for_backward(*tensors, checkpoints)
-
-
-def _gradients(ctx: Any, dout: Tensor | None, *_: Tensor | None) -> tuple[Tensor | None, ...]:
-    *tensors, checkpoints = ctx.saved_tensors
-    if dout is None:
-        return (None,) * (len(tensors) + 2)
-    inputs = Inputs(*tensors)
-    if not ctx.has_checkpoints:  # A graph that was traced without gradients, and is now run with them.
-        checkpoints = _forward(*inputs, ctx.softplus, True)[2]
-    grads = _backward(*inputs, ctx.softplus, checkpoints, dout)
-    return *(None if tensor is None else grad for tensor, grad in zip(inputs, grads, strict=True)), None, None
-
-
-torch.library.register_fake("rocmbuild::selective_scan", _fake_forward)
-torch.library.register_fake(
-    "rocmbuild::selective_scan_backward", lambda *args: list(empty_gradients(Inputs(*args[:9])))
-)
-torch.library.register_autograd("rocmbuild::selective_scan", _gradients, setup_context=_save)

@@ -8,7 +8,21 @@ from ._library import Entry, operator
 
 # Arguments in selective_scan/update.hip.
 _RANKS = {"state": 3, "x": 2, "dt": 2, "z": 2, "out": 2, "A": 2, "B": 2, "C": 2, "D": 1, "dt_bias": 1}
-_SIZES = dict.fromkeys(("batch", "heads", "head_size", "states", "heads_per_group", "row_count", "softplus", "wide_rows"), "i")
+_SIZES = dict.fromkeys(
+    (
+        "batch",
+        "heads",
+        "head_size",
+        "states",
+        "heads_per_group",
+        "row_count",
+        "softplus",
+        "wide_rows",
+        "lane_bits",
+        "blocks",
+    ),
+    "i",
+)
 _UPDATE = Entry("scan", "selective_state_update", {**_RANKS, "rows": 1}, _SIZES)
 _UPDATE_HEADS = Entry(
     "scan", "selective_state_update_heads", {**{name: rank + 1 for name, rank in _RANKS.items()}, "rows": 1}, _SIZES
@@ -86,7 +100,7 @@ def _update(
     entry, heads, groups = (_UPDATE, 1, 1) if x.dim() == 2 else (_UPDATE_HEADS, x.shape[1], B.shape[1])
     sizes = (x.shape[0], heads, x.shape[-1], state.shape[-1], heads // groups, state.shape[0])
     wide_rows = rows is not None and rows.dtype == torch.int64
-    entry((state, x, dt, z, out, A, B, C, D, dt_bias, rows), *sizes, softplus, wide_rows)
+    entry((state, x, dt, z, out, A, B, C, D, dt_bias, rows), *sizes, softplus, wide_rows, 0, 0)
     return out
 
 

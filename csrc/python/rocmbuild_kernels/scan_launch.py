@@ -10,9 +10,17 @@ from ._library import EMULATED, Entry
 
 # Problem and its constants, in selective_scan/problem.h.
 _VIEWS = {
-    "u": 3, "delta": 3, "z": 3, "out": 3, "B": 4, "C": 4,
+    "u": 3,
+    "delta": 3,
+    "z": 3,
+    "out": 3,
+    "B": 4,
+    "C": 4,
     **dict.fromkeys(("A", "weight", "D", "delta_bias", "checkpoints", "carries", "summaries"), 0),
-    "dout": 3, "du": 3, "ddelta": 3, "dz": 3,
+    "dout": 3,
+    "du": 3,
+    "ddelta": 3,
+    "dz": 3,
     **dict.fromkeys(("dA", "dweight", "dD", "ddelta_bias", "dB", "dC", "channel_sums", "step_sums"), 0),
 }
 _SIZES = ("batch", "channels", "length", "states", "groups", "segments", "segment_length", "slabs", "wide_teams")
@@ -23,11 +31,12 @@ _NO_GRADIENTS = (None,) * 12
 _CHECKPOINT_STEPS = 64
 _TILE_STATES = 16
 
-# Sequences (batch x channels) for each compute unit: how many keep it busy, and how few make it worth cutting time
-# into segments, which takes a second pass over the inputs.
-_ENOUGH_SEQUENCES = 96
-_WORTH_CUTTING = {False: (14, 2048), True: (26, 256)}
-_WORTH_WIDENING = 48
+# These count sequences (batch x channels) for each compute unit, and were measured on an H200.
+_ENOUGH_SEQUENCES = 96  # To keep it busy.
+_WORTH_WIDENING = 48  # With fewer, the forward pass gives each twice the lanes.
+# Cutting time into segments costs a second pass over the inputs. Forward, then backward: the count below which that
+# pays, and the shortest length.
+_WORTH_CUTTING = ((14, 2048), (26, 256))
 _MOST_SEGMENTS = 64
 _BLOCK_CHANNELS = 32 if torch.version.hip else 16
 
@@ -69,7 +78,7 @@ def empty_sequences(like: Tensor) -> Tensor:
     batch, channels, length = like.shape
     if 0 < like.stride(0) < like.stride(1):
         return like.new_empty_strided((batch, channels, length), (length, batch * length, 1))
-    return like.new_empty((batch, channels, length))
+    return torch.empty_like(like, memory_format=torch.contiguous_format)
 
 
 def empty_checkpoints(u: Tensor, A: Tensor, wanted: bool) -> Tensor:
@@ -84,7 +93,7 @@ def empty_gradients(inputs: Inputs, du: Tensor | None = None, dz: Tensor | None 
         du = empty_sequences(u)
     if dz is None:
         dz = u.new_empty(0) if z is None else empty_sequences(z)
-    dA, dB, dC = (tensor.new_empty(tensor.shape) for tensor in (A, B, C))
+    dA, dB, dC = (torch.empty_like(tensor, memory_format=torch.contiguous_format) for tensor in (A, B, C))
     dD, ddelta_bias = (u.new_empty(u.shape[1], dtype=torch.float32) for _ in range(2))
     dweight = A.new_empty(0 if weight is None else A.shape)
     return Gradients(du, empty_sequences(delta), dA, dB, dC, dweight, dD, dz, ddelta_bias)
@@ -132,8 +141,8 @@ def launch_backward(
 
 def _operands(inputs: Inputs, out: Tensor | None) -> list[Tensor | None]:
     u, delta, A, B, C, weight, D, z, delta_bias = inputs
-    sequences = [None if tensor is None else with_contiguous_time(tensor) for tensor in (u, delta, z, out, B, C)]
-    return sequences + [None if tensor is None else tensor.contiguous() for tensor in (A, weight, D, delta_bias)]
+    sequences = [t if t is None or t.stride(-1) == 1 else t.contiguous() for t in (u, delta, z, out, B, C)]
+    return sequences + [t if t is None else t.contiguous() for t in (A, weight, D, delta_bias)]
 
 
 def _sizes(inputs: Inputs) -> tuple[int, int, int, int, int]:
@@ -153,7 +162,7 @@ def _cut_time(u: Tensor, backward: bool) -> tuple[int, int]:
     few, shortest = _WORTH_CUTTING[backward]
     if batch * channels < few * units and length >= shortest:
         wanted = min(-(-_ENOUGH_SEQUENCES * units // (batch * channels)), _MOST_SEGMENTS)
-    segment_length = -(-pieces // wanted) * _CHECKPOINT_STEPS
+    segment_length = max(-(-pieces // wanted), 2) * _CHECKPOINT_STEPS
     return -(-length // segment_length), segment_length
 
 
