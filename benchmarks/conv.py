@@ -5,7 +5,7 @@ from collections.abc import Callable
 from functools import partial
 from types import ModuleType
 
-import causal_conv1d as upstream
+import causal_conv1d as upstream  # type: ignore[import-not-found]
 import torch
 from gpu_timing import (
     copy_bandwidth,
@@ -70,7 +70,7 @@ def compare_layout(channel_last: bool, bandwidth: float) -> None:
         case.check_agreement()
         cells: list[object] = [shape]
         for call, passes, found in zip((case.forward, case.backward), (2, 3), speedups, strict=True):
-            mine, theirs = (device_microseconds(call(package)) for package in (ours, upstream))
+            mine, theirs = (device_microseconds(call(package), repeats=31) for package in (ours, upstream))
             found.append(theirs / mine)
             cells += [mine, theirs, theirs / mine, round(passes * case.x.nbytes / mine / bandwidth / 10)]
         print_row([*cells, case.step_mebibytes(ours), case.step_mebibytes(upstream)])
@@ -83,7 +83,9 @@ def compare_decoding() -> None:
     for batch, channels in DECODE_SHAPES:
         tensors = random(batch, channels), random(batch, channels, WIDTH), random(channels, WIDTH), random(channels)
         steps = [partial(package.causal_conv1d_update, *tensors, "silu") for package in (ours, upstream)]
-        print_row([(batch, channels), *map(wall_microseconds, steps), *map(device_microseconds, steps)])
+        # The host's speed drifts, so take turns and keep the best round of each.
+        rounds = [[wall_microseconds(step, repeats=3) for step in steps] for _ in range(10)]
+        print_row([(batch, channels), *map(min, zip(*rounds, strict=True)), *map(device_microseconds, steps)])
 
 
 def main() -> None:

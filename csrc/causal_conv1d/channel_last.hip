@@ -6,22 +6,9 @@
 namespace rocmbuild::conv {
 namespace {
 
-#ifndef CL_LB
-#define CL_LB
-#endif
-#ifndef CL_V
-#define CL_V 4
-#endif
-#ifndef CL_F
-#define CL_F 8
-#endif
-#ifndef CL_B
-#define CL_B 4
-#endif
-constexpr int kChannels = CL_V;  // Per lane.
-// Time steps whose loads are in flight.
-constexpr int kForwardRows = CL_F;
-constexpr int kBackwardRows = CL_B;
+constexpr int kChannels = 4;  // Per lane.
+// Time steps whose loads are in flight, and the length of a tile.
+constexpr int kRows = 8;
 
 template <typename T>
 using Row = Packed<T, kChannels>;
@@ -108,20 +95,20 @@ template <typename T, bool Masked>
 DEVICE void forward_span(const Conv& conv, int batch, int channel, int start, int end) {
   Cursor<T> x(conv.x, batch, channel, max(start - kHistory, 0)), out(conv.out, batch, channel, start);
   const History<T> history(x, start);
-  Row<T> rows[kForwardRows];
+  Row<T> rows[kRows];
 #pragma unroll
-  for (int i = 0; i < kForwardRows; ++i) rows[i] = x.read(start + i + 1 < end);
+  for (int i = 0; i < kRows; ++i) rows[i] = x.read(start + i + 1 < end);
   Filter filters[kChannels];
   load_filters<kChannels>(conv, channel, filters);
   Windows inputs = first_windows(conv, history, batch, channel, start);
 
-  for (int time = start; time < end; time += kForwardRows) {
-    TapMask<Masked> masks[kForwardRows];
-    load_masks<kForwardRows>(conv, batch, time, masks);
+  for (int time = start; time < end; time += kRows) {
+    TapMask<Masked> masks[kRows];
+    load_masks<kRows>(conv, batch, time, masks);
 #pragma unroll
-    for (int i = 0; i < kForwardRows; ++i) {
+    for (int i = 0; i < kRows; ++i) {
       inputs.push(rows[i]);
-      rows[i] = x.read(i + kForwardRows + 1 < end - time);
+      rows[i] = x.read(i + kRows + 1 < end - time);
       float outputs[kChannels];
 #pragma unroll
       for (int c = 0; c < kChannels; ++c) outputs[c] = output(filters[c], inputs.values[c], masks[i], conv.silu);
@@ -131,10 +118,10 @@ DEVICE void forward_span(const Conv& conv, int batch, int channel, int start, in
 }
 
 template <typename T, bool Masked>
-__global__ __launch_bounds__(kWavesPerBlock* kWaveSize) void conv_forward_channel_last(const Tiled conv) {
+__global__ __launch_bounds__(kBlockThreads) void conv_forward_channel_last(const Tiled conv) {
   const int channel = first_channel();
   if (channel >= conv.channels || conv.length == 0) return;
-  for_each_span(conv, [&](int batch, int start, int end) {
+  for_each_span(conv, wave_index(), [&](int batch, int start, int end) {
     forward_span<T, Masked>(conv, batch, channel, start, min(end, conv.length));
   });
 }
@@ -147,27 +134,27 @@ DEVICE void backward_span(const Conv& conv, const Filter* filters, Filter* dfilt
   Cursor<T> x(conv.x, batch, channel, max(start - kHistory, 0)), dout(conv.dout, batch, channel, start);
   Cursor<T> dx(conv.dx, batch, channel, start - kHistory);
   const History<T> history(x, start);
-  Row<T> x_rows[kBackwardRows], dout_rows[kBackwardRows];
+  Row<T> x_rows[kRows], dout_rows[kRows];
 #pragma unroll
-  for (int i = 0; i < kBackwardRows; ++i) {
+  for (int i = 0; i < kRows; ++i) {
     x_rows[i] = x.read(start + i + 1 < read_end);
     dout_rows[i] = dout.read(start + i + 1 < read_end);
   }
   Windows inputs = first_windows(conv, history, batch, channel, start);
   Windows dinputs;
 
-  for (int time = start; time < end + kHistory; time += kBackwardRows) {
-    TapMask<Masked> masks[kBackwardRows];
-    load_masks<kBackwardRows>(conv, batch, time, masks);
+  for (int time = start; time < end + kHistory; time += kRows) {
+    TapMask<Masked> masks[kRows];
+    load_masks<kRows>(conv, batch, time, masks);
 #pragma unroll
-    for (int i = 0; i < kBackwardRows; ++i) {
+    for (int i = 0; i < kRows; ++i) {
       const float zeros[kChannels] = {};
       float douts[kChannels], complete[kChannels];
       (i < read_end - time ? dout_rows[i] : Row<T>{}).unpack(douts);
       inputs.push(x_rows[i]);
       dinputs.push(zeros);
-      x_rows[i] = x.read(i + kBackwardRows + 1 < read_end - time);
-      dout_rows[i] = dout.read(i + kBackwardRows + 1 < read_end - time);
+      x_rows[i] = x.read(i + kRows + 1 < read_end - time);
+      dout_rows[i] = dout.read(i + kRows + 1 < read_end - time);
 #pragma unroll
       for (int c = 0; c < kChannels; ++c) {
         const float gradient = sum_gradient(filters[c], inputs.values[c], masks[i], conv.silu, douts[c]);
@@ -181,12 +168,12 @@ DEVICE void backward_span(const Conv& conv, const Filter* filters, Filter* dfilt
 }
 
 template <typename T, bool Masked>
-__global__ __launch_bounds__(kWavesPerBlock* kWaveSize CL_LB) void conv_backward_channel_last(const Tiled conv) {
+__global__ __launch_bounds__(kBlockThreads) void conv_backward_channel_last(const Tiled conv) {
   const int channel = first_channel();
   Filter filters[kChannels], dfilters[kChannels] = {};
   if (channel < conv.channels && conv.length > 0) {
     load_filters<kChannels>(conv, channel, filters);
-    for_each_span(conv, [&](int batch, int start, int end) {
+    for_each_span(conv, wave_index(), [&](int batch, int start, int end) {
       backward_span<T, Masked>(conv, filters, dfilters, batch, channel, start, min(end, conv.length));
     });
   }
@@ -210,8 +197,8 @@ __global__ __launch_bounds__(kWavesPerBlock* kWaveSize CL_LB) void conv_backward
   }
 }
 
-void launch(void (*kernel)(Tiled), int rows, const Conv& conv, Launcher& launcher) {
-  launch_tiled(kernel, ceil_div(conv.channels, launcher.wave_size() * kChannels), conv.length, rows, conv, launcher);
+void launch(Kernel kernel, const Conv& conv, Launcher& launcher) {
+  launch_tiled(kernel, ceil_div(conv.channels, launcher.wave_size() * kChannels), conv.length, kRows, conv, launcher);
 }
 
 }  // namespace
@@ -227,7 +214,7 @@ void forward_channel_last(const Conv& conv, Launcher& launcher) {
   with_type(conv.x.dtype, [&](auto zero) {
     using T = decltype(zero);
     const auto kernel = conv.masked() ? conv_forward_channel_last<T, true> : conv_forward_channel_last<T, false>;
-    launch(kernel, kForwardRows, conv, launcher);
+    launch(kernel, conv, launcher);
   });
 }
 
@@ -235,7 +222,7 @@ void backward_channel_last(const Conv& conv, Launcher& launcher) {
   with_type(conv.x.dtype, [&](auto zero) {
     using T = decltype(zero);
     const auto kernel = conv.masked() ? conv_backward_channel_last<T, true> : conv_backward_channel_last<T, false>;
-    launch(kernel, kBackwardRows, conv, launcher);
+    launch(kernel, conv, launcher);
   });
 }
 

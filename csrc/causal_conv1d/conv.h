@@ -10,6 +10,7 @@ namespace rocmbuild::conv {
 constexpr int kTaps = 4;
 constexpr int kHistory = kTaps - 1;
 constexpr int kWavesPerBlock = 4;
+constexpr int kBlockThreads = kWavesPerBlock * kWaveSize;  // For device code only.
 
 struct Conv {
   View<3> x;  // (batch, channels, length), as are out, dout and dx.
@@ -43,8 +44,10 @@ struct Tiled : Conv {
   int tiles_per_wave;
 };
 
+using Kernel = void (*)(Tiled);
+
 // Launches `columns` blocks across the channels, over sequences that take up `length` steps each.
-void launch_tiled(void (*kernel)(Tiled), int columns, int length, int tile_length, const Conv& conv, Launcher& launcher);
+void launch_tiled(Kernel kernel, int columns, int length, int tile_length, const Conv& conv, Launcher& launcher);
 
 // For any strides, and fast where time is contiguous.
 void forward_time_major(const Conv& conv, Launcher& launcher);

@@ -112,7 +112,7 @@ void backward(const Conv& conv, Launcher& launcher) {
 
 }  // namespace
 
-void launch_tiled(void (*kernel)(Tiled), int columns, int length, int tile_length, const Conv& conv, Launcher& launcher) {
+void launch_tiled(Kernel kernel, int columns, int length, int tile_length, const Conv& conv, Launcher& launcher) {
   const int per_sequence = length > 0 ? ceil_div(length, tile_length) : 1;
   const int64_t tiles = int64_t{conv.batch} * per_sequence;
   if (tiles > INT32_MAX / 2) return launcher.fail("the batch has too many time steps");

@@ -146,11 +146,11 @@ DEVICE void store_share(const Conv& conv, int channel, int coefficient, float su
   }
 }
 
-// Calls body(batch, start, end) for the span of each sequence that lies in this wave's stretch. Both times are
+// Calls body(batch, start, end) for the span of each sequence that lies in a wave's stretch. Both times are
 // multiples of the tile length.
 template <typename Body>
-DEVICE void for_each_span(const Tiled& conv, Body body) {
-  const int first = (blockIdx.y * kWavesPerBlock + wave_index()) * conv.tiles_per_wave;
+DEVICE void for_each_span(const Tiled& conv, int wave, Body body) {
+  const int first = (blockIdx.y * kWavesPerBlock + wave) * conv.tiles_per_wave;
   int batch = first / conv.tiles_per_sequence;
   int tile = first - batch * conv.tiles_per_sequence;
   for (int left = conv.tiles_per_wave; left > 0 && batch < conv.batch; ++batch, tile = 0) {

@@ -34,9 +34,16 @@ DEVICE T shift(Chunk<T>& chunk, T last) {
   }
 }
 
+// What a kernel must cope with. Each kind includes those before it.
+enum class Rows {
+  kWhole,   // Aligned, contiguous rows of whole chunks, with zeros before them.
+  kRagged,  // Any strides and length, and initial states.
+  kMasked,  // Filters with fewer taps, and seq_idx.
+};
+
 // Chunks lie at multiples of kWide<T> from `start`. From `end` on the row reads as zero, as it does before time 0
 // unless it is the input, which has the initial states there.
-template <typename T, bool Input = false>
+template <typename T, Rows Kind, bool Input = false>
 class Row {
  public:
   DEVICE Row(const Conv& conv, const View<3>& tensor, int batch, int channel, int start, int end)
@@ -46,10 +53,28 @@ class Row {
         batch_(batch),
         channel_(channel),
         end_(min(end, conv.length)),
-        whole_end_(stride_ == 1 && misalignment(data_ + start) == 0 ? max(end_ - kWide<T> + 1, 0) : 0) {}
+        whole_end_(Kind == Rows::kWhole || (stride_ == 1 && misalignment(data_ + start) == 0)
+                       ? max(end_ - kWide<T> + 1, 0)
+                       : 0) {}
 
   DEVICE Chunk<T> load(int time) const {
     if (is_whole(time)) return Chunk<T>::load(data_ + time);
+    return Kind == Rows::kWhole ? Chunk<T>{} : gather(time);
+  }
+
+  DEVICE void store(int time, const float* values) const {
+    const auto chunk = Chunk<T>::pack(values);
+    if (is_whole(time)) {
+      chunk.store(data_ + time);
+    } else if (Kind != Rows::kWhole) {
+      scatter(time, chunk);
+    }
+  }
+
+ private:
+  DEVICE bool is_whole(unsigned time) const { return time < whole_end_; }  // A negative time wraps, and fails.
+
+  DEVICE Chunk<T> gather(int time) const {
     Chunk<T> chunk = {};
     const int first = Input && conv_.initial_states ? 1 - conv_.width : 0;
     if (time >= end_ || time + kWide<T> <= first) return chunk;
@@ -58,18 +83,13 @@ class Row {
     return chunk;
   }
 
-  DEVICE void store(int time, const float* values) const {
-    auto chunk = Chunk<T>::pack(values);
-    if (is_whole(time)) return chunk.store(data_ + time);
+  DEVICE void scatter(int time, Chunk<T> chunk) const {
 #pragma unroll 1
     for (int t = time; t < min(time + kWide<T>, end_); ++t) {
       const T value = shift(chunk, T{});
       if (t >= 0) data_[t * stride_] = value;
     }
   }
-
- private:
-  DEVICE bool is_whole(unsigned time) const { return time < whole_end_; }  // A negative time wraps, and fails.
 
   DEVICE T element(int time) const {
     if (Input && time < 0) return *conv_.initial_states.at<T>(batch_, channel_, time + conv_.width - 1);

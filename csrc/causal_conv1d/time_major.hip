@@ -1,5 +1,5 @@
 // The convolution with lanes along time. A block serves one channel; a lane holds 16 bytes of it and takes the
-// inputs before those from the lane before. A wave loads its next tile while it works on this one.
+// inputs before those from the lane before. A wave loads its next tiles while it works on this one.
 //
 // Tiles start where the row's address is aligned, which may be a little before time 0. So rows of odd length keep
 // their wide accesses, and only the two ends of a row go element by element.
@@ -9,15 +9,13 @@
 namespace rocmbuild::conv {
 namespace {
 
-// Wide accesses that a lane makes to each tensor in one tile.
-#ifndef ROWS_F
-#define ROWS_F 2
-#endif
-#ifndef ROWS_B
-#define ROWS_B 2
-#endif
-constexpr int kForwardChunks = ROWS_F;
-constexpr int kBackwardChunks = ROWS_B;
+// Chunks of each tensor whose loads a lane has in flight. A tile is one chunk for each lane in the forward pass, which
+// can stop after any of them, and all of them in the backward pass.
+constexpr int kForwardChunks = 4;
+constexpr int kBackwardChunks = 2;
+
+// The broadcast shows nvcc that a wave's loops are uniform, which saves it a test before each shuffle.
+DEVICE int uniform_wave_index() { return broadcast(wave_index(), 0); }
 
 // Widens a lane's chunk into `inputs`, after the kHistory inputs before it. For the first lane those are in the last
 // lane's `earlier` chunk.
@@ -37,16 +35,16 @@ DEVICE void unpack_with_history(const Chunk<T>& earlier, const Chunk<T>& own, fl
 }
 
 // How far before their nominal times the tiles of a row start.
-template <typename T>
+template <typename T, Rows Kind>
 DEVICE int lead(const Conv& conv, int batch, int channel) {
-  return conv.x.stride[2] == 1 ? misalignment(conv.x.at<T>(batch, channel)) : 0;
+  return Kind != Rows::kWhole && conv.x.stride[2] == 1 ? misalignment(conv.x.at<T>(batch, channel)) : 0;
 }
 
-template <typename T, bool Masked>
+template <typename T, Rows Kind>
 DEVICE void forward_span(const Conv& conv, int batch, int channel, int start, int end) {
   constexpr int kN = kWide<T>, kStep = kN * kWaveSize;
-  const Row<T, true> x(conv, conv.x, batch, channel, start, end);
-  const Row<T> out(conv, conv.out, batch, channel, start, end);
+  const Row<T, Kind, true> x(conv, conv.x, batch, channel, start, end);
+  const Row<T, Kind> out(conv, conv.out, batch, channel, start, end);
   const int own = lane_index() * kN;
 
   Chunk<T> earlier = x.load(start - kN), next[kForwardChunks];
@@ -55,15 +53,17 @@ DEVICE void forward_span(const Conv& conv, int batch, int channel, int start, in
   Filter filter;
   load_filters<1>(conv, channel, &filter);
 
-  for (int tile = start; tile < min(end, conv.length); tile += kForwardChunks * kStep) {
+  const int stop = min(end, conv.length);
+  for (int tile = start; tile < stop;) {
 #pragma unroll
-    for (int c = 0; c < kForwardChunks; ++c) {
-      const int time = tile + c * kStep + own;
+    for (int c = 0; c < kForwardChunks; ++c, tile += kStep) {
+      if (tile >= stop) return;
+      const int time = tile + own;
       float inputs[kHistory + kN], outputs[kN];
       unpack_with_history<T>(earlier, next[c], inputs);
       earlier = next[c];
       next[c] = x.load(time + kForwardChunks * kStep);
-      TapMask<Masked> masks[kN];
+      TapMask<Kind == Rows::kMasked> masks[kN];
       load_masks<kN>(conv, batch, time, masks);
 #pragma unroll
       for (int i = 0; i < kN; ++i) outputs[i] = output(filter, inputs + i, masks[i], conv.silu);
@@ -72,11 +72,11 @@ DEVICE void forward_span(const Conv& conv, int batch, int channel, int start, in
   }
 }
 
-template <typename T, bool Masked>
-__global__ __launch_bounds__(kWavesPerBlock* kWaveSize) void conv_forward_time_major(const Tiled conv) {
-  for_each_span(conv, [&](int batch, int start, int end) {
-    const int shift = lead<T>(conv, batch, blockIdx.x);
-    forward_span<T, Masked>(conv, batch, blockIdx.x, start - shift, end - shift);
+template <typename T, Rows Kind>
+__global__ __launch_bounds__(kBlockThreads) void conv_forward_time_major(const Tiled conv) {
+  for_each_span(conv, uniform_wave_index(), [&](int batch, int start, int end) {
+    const int shift = lead<T, Kind>(conv, batch, blockIdx.x);
+    forward_span<T, Kind>(conv, batch, blockIdx.x, start - shift, end - shift);
   });
 }
 
@@ -97,20 +97,22 @@ DEVICE void propagate(const Conv& conv, const Filter& filter, int batch, int tim
 
 // A chunk's last inputs still lack what the next lane's outputs send them, which for the last lane is in the first
 // lane's `later`. So each chunk is stored one step late.
-template <typename T>
-DEVICE void complete_and_store(const Row<T>& dx, int time, float* dinputs, const float* later) {
+template <typename T, Rows Kind>
+DEVICE void complete_and_store(const Row<T, Kind>& dx, int time, float* dinputs, const float* later) {
 #pragma unroll
   for (int i = 0; i < kHistory; ++i) dinputs[kWide<T> + i] += from_next_lane(dinputs[i], broadcast(later[i], 0));
   dx.store(time, dinputs + kHistory);
 }
 
-template <typename T, bool Masked>
+template <typename T, Rows Kind>
 DEVICE void backward_span(const Conv& conv, const Filter& filter, Filter& dfilter, int batch, int channel, int start,
                           int end) {
   constexpr int kN = kWide<T>, kStep = kN * kWaveSize;
+  constexpr bool kMasked = Kind == Rows::kMasked;
   // The first outputs after the span reach back into it.
-  const Row<T, true> x(conv, conv.x, batch, channel, start, end + kN);
-  const Row<T> dout(conv, conv.dout, batch, channel, start, end + kN), dx(conv, conv.dx, batch, channel, start, end);
+  const Row<T, Kind, true> x(conv, conv.x, batch, channel, start, end + kN);
+  const Row<T, Kind> dout(conv, conv.dout, batch, channel, start, end + kN);
+  const Row<T, Kind> dx(conv, conv.dx, batch, channel, start, end);
   int time = start + lane_index() * kN;
 
   Chunk<T> earlier = x.load(start - kN), next_x[kBackwardChunks], next_dout[kBackwardChunks];
@@ -130,7 +132,7 @@ DEVICE void backward_span(const Conv& conv, const Filter& filter, Filter& dfilte
       next_x[c] = x.load(time + kBackwardChunks * kStep);
       next_dout[c] = dout.load(time + kBackwardChunks * kStep);
       float dinputs[kHistory + kN] = {};
-      propagate<kN, Masked>(conv, filter, batch, time, inputs, douts, dinputs, &dfilter);
+      propagate<kN, kMasked>(conv, filter, batch, time, inputs, douts, dinputs, &dfilter);
       if (c > 0 || tile > start) complete_and_store(dx, time - kStep, pending, dinputs);
 #pragma unroll
       for (int i = 0; i < kHistory + kN; ++i) pending[i] = dinputs[i];
@@ -141,19 +143,19 @@ DEVICE void backward_span(const Conv& conv, const Filter& filter, Filter& dfilte
   if (end < conv.length) {
     unpack_with_history<T>(earlier, next_x[0], inputs);
     next_dout[0].unpack(douts);
-    propagate<kHistory, Masked>(conv, filter, batch, time, inputs, douts, later, nullptr);
+    propagate<kHistory, kMasked>(conv, filter, batch, time, inputs, douts, later, nullptr);
   }
   if (start < conv.length) complete_and_store(dx, time - kStep, pending, later);
 }
 
-template <typename T, bool Masked>
-__global__ __launch_bounds__(kWavesPerBlock* kWaveSize) void conv_backward_time_major(const Tiled conv) {
+template <typename T, Rows Kind>
+__global__ __launch_bounds__(kBlockThreads) void conv_backward_time_major(const Tiled conv) {
   const int channel = blockIdx.x;
   Filter filter, dfilter = {};
   load_filters<1>(conv, channel, &filter);
-  for_each_span(conv, [&](int batch, int start, int end) {
-    const int shift = lead<T>(conv, batch, channel);
-    backward_span<T, Masked>(conv, filter, dfilter, batch, channel, start - shift, end - shift);
+  for_each_span(conv, uniform_wave_index(), [&](int batch, int start, int end) {
+    const int shift = lead<T, Kind>(conv, batch, channel);
+    backward_span<T, Kind>(conv, filter, dfilter, batch, channel, start - shift, end - shift);
   });
 
   __shared__ Filter by_wave[kWavesPerBlock];
@@ -171,12 +173,20 @@ __global__ __launch_bounds__(kWavesPerBlock* kWaveSize) void conv_backward_time_
 }
 
 template <typename T>
-void launch(void (*kernel)(Tiled), int chunks, const Conv& conv, Launcher& launcher) {
-  const View<3>& x = conv.x;
-  const bool aligned = is_aligned(x.data, 16) && x.stride[0] % kWide<T> == 0 && x.stride[1] % kWide<T> == 0;
-  const int longest_lead = aligned ? 0 : kWide<T> - 1;
+bool is_aligned(const View<3>& tensor) {
+  return rocmbuild::is_aligned(tensor.data, 16) && tensor.stride[0] % kWide<T> == 0 &&
+         tensor.stride[1] % kWide<T> == 0 && tensor.stride[2] == 1;
+}
+
+// Launches the leanest of `kernels`, which has one for each kind of Rows.
+template <typename T, typename... Views>
+void launch(const Kernel (&kernels)[3], int chunks, const Conv& conv, Launcher& launcher, const Views&... others) {
+  const bool aligned = is_aligned<T>(conv.x);
+  const bool whole = aligned && (is_aligned<T>(others) && ...) && conv.length % kWide<T> == 0 && !conv.initial_states;
+  const Rows kind = conv.masked() ? Rows::kMasked : whole ? Rows::kWhole : Rows::kRagged;
+  const int length = conv.length + (aligned ? 0 : kWide<T> - 1);
   const int tile_length = chunks * launcher.wave_size() * kWide<T>;
-  launch_tiled(kernel, conv.channels, longest_lead + conv.length, tile_length, conv, launcher);
+  launch_tiled(kernels[static_cast<int>(kind)], conv.channels, length, tile_length, conv, launcher);
 }
 
 }  // namespace
@@ -184,16 +194,18 @@ void launch(void (*kernel)(Tiled), int chunks, const Conv& conv, Launcher& launc
 void forward_time_major(const Conv& conv, Launcher& launcher) {
   with_type(conv.x.dtype, [&](auto zero) {
     using T = decltype(zero);
-    const auto kernel = conv.masked() ? conv_forward_time_major<T, true> : conv_forward_time_major<T, false>;
-    launch<T>(kernel, kForwardChunks, conv, launcher);
+    launch<T>({conv_forward_time_major<T, Rows::kWhole>, conv_forward_time_major<T, Rows::kRagged>,
+               conv_forward_time_major<T, Rows::kMasked>},
+              1, conv, launcher, conv.out);
   });
 }
 
 void backward_time_major(const Conv& conv, Launcher& launcher) {
   with_type(conv.x.dtype, [&](auto zero) {
     using T = decltype(zero);
-    const auto kernel = conv.masked() ? conv_backward_time_major<T, true> : conv_backward_time_major<T, false>;
-    launch<T>(kernel, kBackwardChunks, conv, launcher);
+    launch<T>({conv_backward_time_major<T, Rows::kWhole>, conv_backward_time_major<T, Rows::kRagged>,
+               conv_backward_time_major<T, Rows::kMasked>},
+              kBackwardChunks, conv, launcher, conv.dout, conv.dx);
   });
 }
 

@@ -13,20 +13,16 @@ class Launcher {
     if (previous_ != device_) check(GPU_API(SetDevice)(device_));
   }
 
-  ~Launcher() {
-    if (previous_ != device_) (void)GPU_API(SetDevice)(previous_);
-  }
-
   Launcher(const Launcher&) = delete;
   Launcher& operator=(const Launcher&) = delete;
 
+  int wave_size() {
+    int lanes = 32;
 #if defined(__HIP__)
-  int wave_size() { return attribute(hipDeviceAttributeWarpSize); }
-  int compute_units() { return attribute(hipDeviceAttributeMultiprocessorCount); }
-#else
-  int wave_size() { return 32; }
-  int compute_units() { return attribute(cudaDevAttrMultiProcessorCount); }
+    check(hipDeviceGetAttribute(&lanes, hipDeviceAttributeWarpSize, device_));
 #endif
+    return lanes;
+  }
 
   // Launches a kernel that takes one struct. An empty grid launches nothing, and neither does a call after an error.
   template <typename Args>
@@ -47,20 +43,17 @@ class Launcher {
     if (!error_) error_ = message;
   }
 
-  const char* error() const { return error_; }
+  // Gives the device back, and returns the first error. A destructor would make the library need libstdc++.
+  const char* finish() {
+    if (previous_ != device_) check(GPU_API(SetDevice)(previous_));
+    return error_;
+  }
 
  private:
   void check(GPU_API(Error_t) status) {
     if (status == GPU_API(Success)) return;
     fail(GPU_API(GetErrorString)(status));
     (void)GPU_API(GetLastError)();  // Or torch would report it again, against its own next kernel.
-  }
-
-  template <typename Attribute>
-  int attribute(Attribute which) {
-    int value = 1;
-    check(GPU_API(DeviceGetAttribute)(&value, which, device_));
-    return value;
   }
 
   int device_;
@@ -78,5 +71,5 @@ class Launcher {
   extern "C" __attribute__((visibility("default"))) const char* name(const Args* args, int device, void* stream) { \
     rocmbuild::Launcher launcher(device, stream);                                                                   \
     body(*args, launcher);                                                                                          \
-    return launcher.error();                                                                                        \
+    return launcher.finish();                                                                                       \
   }

@@ -56,6 +56,12 @@ def test_lengths_around_chunk_and_span_ends(device, layout, length):
     check(device, (2, 4, length), layout, options=("bias", "silu", "initial", "final"))
 
 
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("shape", [(5, 2, 8), (3, 2, 1032), (1, 2, 17000)])
+def test_rows_of_whole_chunks(device, dtype, shape):
+    check(device, shape, "time", dtype)
+
+
 @pytest.mark.parametrize("shape", [(1, 1, 9), (3, 5, 20), (1, 260, 40), (37, 8, 5)])
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_uneven_batches_and_channels(device, layout, shape):

@@ -95,7 +95,7 @@ def test_logits_and_gradients(device, name, padding):
     exact, half, ours, launches = models.compare(step)
     for key in exact:
         assert_as_accurate(exact[key], half[key], ours[key], key)
-    assert {library for library, entry in launches if "backward" in entry} == models.libraries
+    assert {library for library, entry in launches if "backward" in entry or "gradients" in entry} == models.libraries
 
 
 @pytest.mark.parametrize("name", MODELS)

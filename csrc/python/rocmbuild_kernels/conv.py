@@ -19,6 +19,7 @@ _FORWARD = Entry("conv", "conv_forward", _VIEWS, _SCALARS)
 _BACKWARD = Entry("conv", "conv_backward", _VIEWS, _SCALARS)
 _NO_GRADIENTS = (None,) * len(_GRADIENTS)
 _COEFFICIENTS = 5  # Four taps and the bias.
+_CHANNELS_PER_LANE = 4
 
 # Offsets have 64 bits, but an index along one axis has 32.
 _LONGEST_AXIS = 2**30
@@ -112,28 +113,29 @@ def _in_layout_of(x: Tensor, tensor: Tensor) -> Tensor:
 
 def _forward_parts(x: Tensor) -> int:
     """How many blocks share a channel. Many short blocks balance best, and shorter still where there is little work."""
-    steps_per_block = (128 if x.numel() > 2**22 else 32) if _is_channel_last(x) else 8192
+    steps_per_block = (64 if x.numel() > 2**22 else 32) if _is_channel_last(x) else 8192
     return max(1, min(x.shape[0] * x.shape[2] // steps_per_block, 65535))
 
 
 def _backward_parts(x: Tensor) -> int:
     """Each block leaves a share of the filter's gradient to add up, so use just enough to fill the GPU once."""
     batch, channels, length = x.shape
-    units, lanes = _compute_units(x.device)
-    if _is_channel_last(x):  # A lane has four channels, and a compute unit has registers for three blocks.
-        parts = min(3 * units // max(1, -(-channels // (4 * lanes))), batch * length // 32)
-    else:
-        parts = min(8 * units // max(1, channels), batch * length // 2048)
-    return max(1, parts)
+    blocks, lanes = _resident_blocks(x.device)
+    if _is_channel_last(x):
+        columns = -(-channels // (_CHANNELS_PER_LANE * lanes))
+        return max(1, min(blocks // max(1, columns), batch * length // 32))
+    # Twice as many of the time-major kernel's blocks fit.
+    return max(1, min(2 * blocks // max(1, channels), batch * length // 2048))
 
 
 @functools.cache
-def _compute_units(device: torch.device) -> tuple[int, int]:
-    """How many the device has, and the lanes in its waves."""
+def _resident_blocks(device: torch.device) -> tuple[int, int]:
+    """How many blocks of the channel-last backward kernel the GPU has registers for, and the lanes in its waves."""
     if EMULATED:
-        return 2, 32
+        return 8, 32
     properties = torch.cuda.get_device_properties(device)
-    return properties.multi_processor_count, properties.warp_size
+    per_unit = 3 if torch.version.hip is None else 2 if properties.warp_size == 64 else 5
+    return per_unit * properties.multi_processor_count, properties.warp_size
 
 
 def _forward_outputs(

@@ -19,9 +19,11 @@ _ORIGIN = "rocmbuild_kernels.enable()"
 # The releases whose signatures we follow.
 PACKAGES = {"causal_conv1d": "1.7.0", "mamba_ssm": "2.3.2", "flash_attn": "2.8.3"}
 
-_CONV = [causal_conv1d_fn, causal_conv1d_update]
-_SCAN = [selective_scan_fn, mamba_inner_fn]
-_ATTENTION = [
+_Functions = Sequence[Callable[..., object]]
+
+_CONV: _Functions = [causal_conv1d_fn, causal_conv1d_update]
+_SCAN: _Functions = [selective_scan_fn, mamba_inner_fn]
+_ATTENTION: _Functions = [
     attention.flash_attn_func,
     attention.flash_attn_qkvpacked_func,
     attention.flash_attn_kvpacked_func,
@@ -32,7 +34,7 @@ _ATTENTION = [
 ]
 
 # Parents come before their children.
-_MODULES: dict[str, Sequence[Callable[..., object]]] = {
+_MODULES: dict[str, _Functions] = {
     "causal_conv1d": _CONV,
     "causal_conv1d.causal_conv1d_interface": _CONV,
     "causal_conv1d.causal_conv1d_varlen": [causal_conv1d_varlen_states],
@@ -67,7 +69,7 @@ def install(package: str) -> None:
     vars(sys.modules[package])["__version__"] = PACKAGES[package]
 
 
-def _add_module(name: str, functions: Sequence[Callable[..., object]]) -> None:
+def _add_module(name: str, functions: _Functions) -> None:
     module = importlib.util.module_from_spec(ModuleSpec(name, None, origin=_ORIGIN, is_package=True))
     vars(module).update({function.__name__: function for function in functions})
     sys.modules[name] = module

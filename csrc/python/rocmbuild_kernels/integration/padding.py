@@ -26,7 +26,7 @@ def unpad_input(
 def pad_input(hidden_states: Tensor, indices: Tensor, batch: int, seqlen: int) -> Tensor:
     """Undo unpad_input, with zeros for the padding."""
     padded = hidden_states.new_zeros(batch * seqlen, *hidden_states.shape[1:])
-    return padded.index_copy_(0, indices, hidden_states).unflatten(0, (batch, seqlen))
+    return padded.index_copy_(0, indices, hidden_states).view(batch, seqlen, *padded.shape[1:])
 
 
 def locate_tokens(mask: Tensor) -> tuple[Tensor, Tensor]:
