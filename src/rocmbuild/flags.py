@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
-from rocmbuild.machine import Cuda, Machine, Rocm, Torch
+from rocmbuild.machine import Cuda, Machine, Rocm, Torch, dotted
 from rocmbuild.project.model import Extension
 from rocmbuild.targets import Platform, Target
 
@@ -34,6 +34,8 @@ def is_relocatable(extension: Extension) -> bool:
 def clang(rocm: Rocm) -> list[str]:
     """The HIP compiler, held to one install whatever HIP_PATH and its like say."""
     command = [str(rocm.clang), f"--hip-path={rocm.root}", f"--rocm-device-lib-path={rocm.bitcode_dir}"]
+    # clang reads this from a file that not every install has, and without it leaves out its own HIP header.
+    command.append(f"--hip-version={dotted(rocm.hip_version)}")
     return command + ([f"--gcc-install-dir={rocm.gcc_dir}"] if rocm.gcc_dir else [])
 
 

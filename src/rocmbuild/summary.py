@@ -6,6 +6,7 @@ import sys
 from typing import Any
 
 from rocmbuild.errors import say
+from rocmbuild.machine import dotted
 from rocmbuild.plan import Plan, PlannedExtension
 from rocmbuild.targets import Target
 
@@ -59,9 +60,9 @@ def as_json(plan: Plan) -> dict[str, Any]:
 def _headline(plan: Plan) -> list[str]:
     machine, tools = plan.machine, []
     if plan.platform == "rocm" and machine.rocm:
-        tools.append(f"HIP {'.'.join(map(str, machine.rocm.hip_version))} in {machine.rocm.root}")
+        tools.append(f"HIP {dotted(machine.rocm.hip_version)} in {machine.rocm.root}")
     if plan.platform == "cuda" and machine.cuda:
-        tools.append(f"CUDA {'.'.join(map(str, machine.cuda.version))} in {machine.cuda.root}")
+        tools.append(f"CUDA {dotted(machine.cuda.version)} in {machine.cuda.root}")
     if machine.torch and any(planned.extension.torch for planned in plan.extensions):
         tools.append(f"torch {machine.torch.version} of {machine.python.executable} ({machine.python.rule})")
     targets = f" for {', '.join(map(_with_lanes, plan.targets))}" if plan.targets else ""

@@ -50,8 +50,9 @@ def test_a_build_survives_a_worker_that_dies(write_project, build, tmp_path, cac
         # Its second job ends the worker's own process group, and itself.
         dying, done_by_dying, server = stack.enter_context(worker("[ -e done ] && kill -KILL -$(cat server) $$"))
         steady, done_by_steady, _ = stack.enter_context(worker(""))
-        env = {"DISTCC_HOSTS": f"{dying} {steady}", "DISTCC_DIR": str(tmp_path / "distcc")}
+        env = {"DISTCC_HOSTS": f"{dying} {steady}", "DISTCC_DIR": str(tmp_path)}
         result = build(root, "--launcher=distcc", "--jobs=2", "--cache", cache, env=env, cwd=tmp_path)
+        assert "warning: distcc: " in result.stderr
         assert server.poll() == -signal.SIGKILL
         assert len(done_by_dying()) == 1
         languages = {re.search(r"--language=(\S+)", line)[1] for line in done_by_dying() + done_by_steady()}

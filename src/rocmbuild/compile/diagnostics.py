@@ -23,6 +23,7 @@ _TOOL_ERROR = re.compile(
     r"^\S+ ?(?:fatal|error) *:|: (?:fatal )?error: |undefined reference|multiple definition|cannot find"
 )
 _ONLY_REPORTS_A_STATUS = re.compile(r"ld returned \d+ exit status|linker command failed")
+_DISTCC_WARNING = re.compile(r"^distcc\[\d+\] .*?(?:Warning|ERROR): ", re.MULTILINE)
 _LEADS_HERE = re.compile(rf"(?:In file included from| +from|.* at line \d+ of)? ?{_PLACE}[:,]")
 _WARNINGS_SHOWN = 5
 _EXCERPT_LINES = 8
@@ -51,7 +52,7 @@ class Diagnostics:
     _originals: dict[str, str] = field(default_factory=dict)
 
     def count_warnings(self, output: str) -> None:
-        for line in output.splitlines():
+        for line in _DISTCC_WARNING.sub("warning: distcc: ", output).splitlines():
             if "warning" in line and (message := self._parse(line)) and message.severity == "warning":
                 option = re.search(r"\[-W[^\]]+\]$", message.text)
                 key = (message.place, option[0] if option else message.text)

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from rocmbuild.files import read_toml
+from rocmbuild.machine import dotted
 from rocmbuild.plan import Plan
 
 
@@ -20,7 +21,7 @@ def explain(message: str, target: str, plan: Plan) -> tuple[str, str]:
     facts = {
         "target": target or "this target",
         "torch": machine.torch.version if machine.torch else "(none found)",
-        "hip": ".".join(map(str, machine.rocm.hip_version[:2])) if machine.rocm else "(none found)",
+        "hip": dotted(machine.rocm.hip_version[:2]) if machine.rocm else "(none found)",
     }
     for known in known_errors():
         applies = known.get("platform") in (None, plan.platform)
