@@ -19,7 +19,7 @@ LAYERS = 4
 ATTENTION = {"hidden_size": 2048, "intermediate_size": 8192, "num_attention_heads": 32, "num_key_value_heads": 8}
 # The widths of mamba-130m, LFM2-1.2B and Llama-3.2-1B, each with a batch size and a length.
 MODELS: dict[str, tuple[dict[str, Any], int, int]] = {
-    "mamba": ({"hidden_size": 768}, 2, 512),
+    "mamba": ({"hidden_size": 768}, 4, 256),
     "lfm2": ({**ATTENTION, "layer_types": ["conv", "conv", "full_attention", "conv"]}, 4, 2048),
     "llama": (ATTENTION, 4, 2048),
 }
@@ -65,6 +65,7 @@ def measure(models: dict[str, Any]) -> dict[tuple[str, str], tuple[float, int]]:
 
 
 def main() -> None:
+    transformers.logging.set_verbosity_error()
     for package in ("causal_conv1d", "mamba_ssm"):
         if importlib.util.find_spec(package):
             sys.exit(f"{package} is installed, so transformers would not take its torch path. Use another environment.")

@@ -60,6 +60,17 @@ def test_an_installed_package_is_kept_unless_asked(tmp_path, monkeypatch):
     assert importlib.import_module("flash_attn").flash_attn_func is rocmbuild_kernels.flash_attn_func
 
 
+def test_an_old_transformers_still_leaves_the_aliases(tmp_path, monkeypatch):
+    (tmp_path / "transformers.py").touch()
+    monkeypatch.syspath_prepend(tmp_path)
+    del sys.modules["transformers"]
+    monkeypatch.delitem(sys.modules, "rocmbuild_kernels.integration.huggingface", raising=False)
+    monkeypatch.delattr(rocmbuild_kernels.integration, "huggingface", raising=False)
+    with pytest.warns(UserWarning, match="transformers is too old"):
+        rocmbuild_kernels.enable(replace=True)
+    assert importlib.import_module("causal_conv1d").causal_conv1d_fn is rocmbuild_kernels.causal_conv1d_fn
+
+
 @pytest.mark.filterwarnings("error")
 def test_enabling_again_is_quiet():
     rocmbuild_kernels.enable(replace=True)

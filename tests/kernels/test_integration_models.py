@@ -134,13 +134,19 @@ def test_packed_sequences_stay_apart(device, given):
         assert_as_accurate(exact, half, models.ours(ids, **packing, use_cache=False).logits, "logits")
 
 
-def test_static_cache_hides_its_empty_slots(device):
-    models = Models("llama", torch.float16, device)
-    ids, mask = prompts(None, device)
-    options = {"max_new_tokens": 4, "do_sample": False, "cache_implementation": "static", "disable_compile": True}
-    options |= {"attention_mask": mask.long(), "output_logits": True, "return_dict_in_generate": True}
-    exact, half, ours, _ = models.compare(lambda model: model.eval().generate(ids, **options).logits[0])
-    assert_as_accurate(exact, half, ours, "logits")
+@pytest.mark.parametrize("name", ["llama", "mistral"])
+def test_static_cache_hides_its_empty_slots(device, name):
+    from transformers import StaticCache
+
+    models = Models(name, torch.float16, device)
+    ids = prompts(None, device)[0]
+
+    @torch.no_grad()
+    def prefill_and_decode(model):
+        cache = StaticCache(model.config, max_cache_len=64)
+        return torch.cat([model(piece, past_key_values=cache).logits for piece in ids.split([5, 1, 30, 1], 1)], 1)
+
+    assert_as_accurate(*models.compare(prefill_and_decode)[:3], "logits")
 
 
 ENABLE_FIRST = """
@@ -149,14 +155,15 @@ rocmbuild_kernels.enable(replace=True)
 import transformers
 transformers.utils.is_flash_attn_2_available()  # It finds the alias, and must bear a missing distribution.
 model = transformers.MambaForCausalLM(transformers.MambaConfig(vocab_size=16, hidden_size=16, num_hidden_layers=1))
-with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
-    model.to(sys.argv[1]).eval()(torch.ones(1, 5, dtype=torch.long, device=sys.argv[1]))
-print(*{event.name for event in profile.events()})
+Entry = rocmbuild_kernels._library.Entry
+launch = Entry.__call__
+Entry.__call__ = lambda entry, *arguments: (print(entry._name), launch(entry, *arguments))
+model.to(sys.argv[1]).eval()(torch.ones(1, 5, dtype=torch.long, device=sys.argv[1]))
 """
 
 
 def test_enabled_before_transformers_is_imported(device):
     run = subprocess.run([sys.executable, "-c", ENABLE_FIRST, device], capture_output=True, text=True, check=False)
     assert run.returncode == 0, run.stderr
-    assert "rocmbuild::causal_conv1d" in run.stdout
-    assert "rocmbuild::selective_scan" in run.stdout
+    assert "conv_forward" in run.stdout
+    assert "selective_scan_forward" in run.stdout

@@ -26,7 +26,15 @@ def enable(*, replace: bool = False) -> None:
             install(package)
             served.append(package)
     if importlib.util.find_spec("transformers"):
-        from . import huggingface
+        _tell_transformers(served)
 
-        huggingface.register_attention()
-        huggingface.rebind_imported_models(served)
+
+def _tell_transformers(served: list[str]) -> None:
+    try:
+        from . import huggingface
+    except ImportError as error:
+        message = f"transformers is too old or broken to be offered rocmbuild's attention; upgrade it ({error})"
+        warnings.warn(message, stacklevel=3)
+        return
+    huggingface.register_attention()
+    huggingface.rebind_imported_models(served)

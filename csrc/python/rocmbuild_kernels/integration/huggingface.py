@@ -2,8 +2,8 @@
 
 import inspect
 import sys
-from collections.abc import Collection
-from typing import Any
+from collections.abc import Callable, Collection
+from typing import Any, cast
 
 import torch
 import torch.nn.functional as F
@@ -44,7 +44,29 @@ def rebind_imported_models(packages: Collection[str]) -> None:
 def register_attention() -> None:
     AttentionInterface.register(ATTENTION_NAME, attention_forward)
     # Without a mask function of the same name, padding would be attended to.
-    AttentionMaskInterface.register(ATTENTION_NAME, flash_attention_mask)
+    AttentionMaskInterface.register(ATTENTION_NAME, key_mask)
+
+
+def key_mask(**arguments: Any) -> Tensor | None:
+    """Which keys count, as (batch, keys), or None for all of them. Keys beyond its width do not count."""
+    if arguments.get("attention_mask") is None and (filled := _filled_slots(**arguments)):
+        return torch.ones(arguments["batch_size"], filled, dtype=torch.bool, device=arguments.get("device"))
+    return cast(Tensor | None, flash_attention_mask(**arguments))
+
+
+def _filled_slots(
+    q_length: int,
+    kv_length: int,
+    mask_function: Callable[..., Tensor],
+    q_offset: int = 0,
+    kv_offset: int = 0,
+    **rest: Any,
+) -> int | None:
+    """How much of a static cache is in use, if it has empty slots. Only a causal model has keys that lie ahead."""
+    last_query, last_key = int(q_offset) + q_length - 1, int(kv_offset) + kv_length - 1
+    if last_key <= last_query or mask_function(*torch.tensor([0, 0, last_query, last_key], device=rest.get("device"))):
+        return None
+    return last_query + 1 - int(kv_offset)
 
 
 def attention_forward(
