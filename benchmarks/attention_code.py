@@ -18,6 +18,7 @@ from rocmbuild.binary import Kernel, read_bundles, read_code_object, read_librar
 from rocmbuild.targets import PROCESSORS
 
 PASSES = ["forward", "decode", "dq", "dk, dv"]  # Pass, in csrc/attention/tiling.h.
+HEADER = "| target | kernel | size | dtype | options | VGPRs | scratch | LDS | waves per SIMD | loop | matrix | share |"
 NAME = re.compile(r"(?P<type>Half|BFloat16).*PassE(?P<pass>\d)ELi(?P<size>\d+)ELb(?P<options>\d)")
 LINE = re.compile(r"\t(?P<opcode>\w+).*// (?P<address>[0-9A-F]+):.*?(?:\+0x(?P<target>[0-9a-f]+)>)?$")
 MATRIX = re.compile(r"v_(mfma|wmma|dot2|dual_dot2)")
@@ -66,39 +67,45 @@ def disassemble(image: bytes) -> dict[str, list[Instruction]]:
 def parse(body: str) -> list[Instruction]:
     lines = [line for line in map(LINE.match, body.splitlines()) if line]
     indices = {int(line["address"], 16) - int(lines[0]["address"], 16): index for index, line in enumerate(lines)}
-    return [Instruction(line["opcode"], line["target"] and indices[int(line["target"], 16)]) for line in lines]  # type: ignore[arg-type]
+    return [Instruction(line["opcode"], indices[int(line["target"], 16)] if line["target"] else None) for line in lines]
 
 
 def count_loop(code: list[Instruction], kernel: Kernel) -> Count:
-    """Count from the first barrier round to it again. Barriers are in the main loop alone."""
-    barrier = next(index for index, instruction in enumerate(code) if instruction.opcode.startswith("s_barrier"))
+    """Count from an instruction that every step runs, round to it again."""
+    anchor = find_anchor(code)
     sweeps = kernel.warp_size // 16  # The only inner loops are the sweeps of the dot product families.
 
     @cache
     def best_from(start: int) -> Count | None:
         count, index = Count(), start
-        while index != barrier and code[index].target is None:
+        while index != anchor and code[index].target is None:
             if code[index].opcode == "s_endpgm":
                 return None
             count, index = added(count, count_of(code[index : index + 1])), index + 1
-        if index == barrier:
+        if index == anchor:
             return count
         opcode, target = code[index]
         assert target is not None
         count = added(count, count_of(code[index : index + 1]))
-        if opcode != "s_branch" and target < index and is_straight(code, target, index, barrier):
+        if opcode != "s_branch" and target < index and is_straight(code, target, index, anchor):
             count, ways = added(count, *[count_of(code[target : index + 1])] * (sweeps - 1)), [index + 1]
         else:
             ways = [target] if opcode == "s_branch" else [target, index + 1]
         return max((added(count, rest) for rest in map(best_from, ways) if rest is not None), default=None)
 
-    loop = best_from(barrier + 1)
+    loop = best_from(anchor + 1)
     assert loop is not None
-    return loop
+    return added(loop, count_of([code[anchor]]))
 
 
-def is_straight(code: list[Instruction], start: int, end: int, barrier: int) -> bool:
-    return not start <= barrier < end and all(instruction.target is None for instruction in code[start:end])
+def find_anchor(code: list[Instruction]) -> int:
+    """The first barrier. A block of one wave has none, so there it is the first write of the transposed values."""
+    wanted = ("s_barrier", "ds_write_b32", "ds_store_b32")
+    return next(index for name in wanted for index, (opcode, _) in enumerate(code) if opcode.startswith(name))
+
+
+def is_straight(code: list[Instruction], start: int, end: int, anchor: int) -> bool:
+    return not start <= anchor < end and all(instruction.target is None for instruction in code[start:end])
 
 
 def count_of(code: list[Instruction]) -> Count:
@@ -138,8 +145,7 @@ def describe(row: Row) -> tuple[str, int, int, str, str]:
 
 
 def print_report(rows: list[Row]) -> None:
-    titles = "target,kernel,head size,dtype,options,VGPRs,scratch,LDS,waves per SIMD,loop,matrix,share".split(",")  # noqa: SIM905
-    print(f"| {' | '.join(titles)} |\n|{'---|' * len(titles)}")
+    print(HEADER + "\n|" + "---|" * (HEADER.count("|") - 1))
     for row in sorted(rows, key=describe):
         (target, which, *variant), kernel, (_, minus_total, matrix) = describe(row), *row
         cells = [target, PASSES[which], *variant, kernel.vgprs, kernel.scratch_bytes, kernel.lds_bytes]

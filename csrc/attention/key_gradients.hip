@@ -37,7 +37,8 @@ class QueryStream {
       prepare_to_finish_copies();
       query_copy_.finish(stage.queries, S::first_column());
       dout_copy_.finish(stage.douts, S::first_column());
-      if (threadIdx.x < 2 * S::kStep) stage.statistics[threadIdx.x] = statistic_ * (carries_lse() ? kLog2E : 1.0f);
+      const unsigned thread = opaque(threadIdx.x);
+      if (thread < 2 * S::kStep) stage.statistics[thread] = statistic_ * (thread < S::kStep ? kLog2E : 1.0f);
       __syncthreads();
       index = kStages - 1 - index;
       head_ += step.end == range_.end;
@@ -49,7 +50,6 @@ class QueryStream {
 
  private:
   static_assert(2 * S::kStep <= S::kThreads, "each statistic of a step needs a thread to carry it");
-  static DEVICE bool carries_lse() { return threadIdx.x < S::kStep; }
   DEVICE int count() const { return min(range_.end - first_, S::kStep); }
 
   DEVICE void start(Stage& stage) {
@@ -58,8 +58,9 @@ class QueryStream {
     const Span span{queries_.batch, queries_.start + first_, count()};
     query_copy_.start(stage.queries, source_of(p.q, span, head_, count(), p.head_size));
     dout_copy_.start(stage.douts, source_of(args_.dout, span, head_, count(), p.head_size));
-    const float* statistics = carries_lse() ? p.lse.as<float>() : args_.minus_delta.as<float>();
-    statistic_ = statistics[span.statistic(p.lse, 0, head_) + min(int(threadIdx.x % S::kStep), count() - 1)];
+    const unsigned thread = opaque(threadIdx.x);
+    const float* statistics = thread < S::kStep ? p.lse.as<float>() : args_.minus_delta.as<float>();
+    statistic_ = statistics[span.statistic(p.lse, 0, head_) + min(int(thread % S::kStep), count() - 1)];
   }
 
   Stage* stages_;
