@@ -19,8 +19,8 @@ if TYPE_CHECKING:
 
 
 @contextmanager
-def _opened(root: Path, request: Request) -> Iterator[tuple[Workspace, Settings]]:
-    settings = request.settings(read_table(root), root)
+def _opened(root: Path, request: Request, *, compiling: bool = False) -> Iterator[tuple[Workspace, Settings]]:
+    settings = request.settings(read_table(root), root, compiling=compiling)
     with open_workspace(root, settings) as workspace:
         yield workspace, settings
 
@@ -31,7 +31,7 @@ def planned(root: Path, request: Request) -> Iterator[Plan]:
     from rocmbuild.detect import detect
     from rocmbuild.plan import make_plan
 
-    with _opened(root, request) as (workspace, settings):
+    with _opened(root, request, compiling=True) as (workspace, settings):
         findings = Findings()
         machine = detect(settings, findings)
         with findings.collecting():

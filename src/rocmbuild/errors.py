@@ -97,6 +97,8 @@ _SYSTEM_FIXES = {
     errno.EPERM: "check its permissions, or name another place",
     errno.EROFS: "name a place that can be written",
     errno.ENOTDIR: "name a folder there, not a file",
+    errno.ENAMETOOLONG: "use a shorter name or path",
+    errno.ELOOP: "correct the symbolic link that leads back to itself",
     errno.EEXIST: "name a folder there, not a file",
 }
 

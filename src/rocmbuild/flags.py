@@ -41,7 +41,7 @@ def clang(rocm: Rocm) -> list[str]:
 
 def hip_arguments(plan: Plan, extension: Extension, prelude: Path = PRELUDE) -> list[str]:
     """What the host pass and every device pass of a `.hip` or `.cu` file share."""
-    arguments = ["-x", "hip", "-O3", *_common(plan, extension), "-include", str(prelude)]
+    arguments = ["-x", "hip", "-O3", *_assertions(extension), *_common(plan, extension), "-include", str(prelude)]
     arguments += code_object_arguments(plan.machine)
     if extension.torch:
         arguments += ["-DCUDA_HAS_FP16=1", "-D__HIP_NO_HALF_OPERATORS__=1", "-D__HIP_NO_HALF_CONVERSIONS__=1"]
@@ -89,7 +89,7 @@ def gencode_arguments(targets: Sequence[Target]) -> list[str]:
 
 
 def nvcc_arguments(plan: Plan, extension: Extension, targets: Sequence[Target]) -> list[str]:
-    common = [flag for flag in _common(plan, extension) if flag != "-fPIC"]
+    common = [flag for flag in _assertions(extension) + _common(plan, extension) if flag != "-fPIC"]
     if any(flag.startswith(("-std", "--std")) for flag in extension.device_flags):  # nvcc objects to a second one
         common = [flag for flag in common if not flag.startswith("-std")]
     optimise = [] if any(flag.startswith("-O") for flag in extension.device_flags) else ["-O3"]
@@ -151,6 +151,11 @@ def _platform_of(plan: Plan, extension: Extension) -> Platform | None:
     return plan.platform if uses_gpu(extension) else None
 
 
+def _assertions(extension: Extension) -> list[str]:
+    """Files that disagree on NDEBUG may disagree on a struct. setuptools gives it to host files alone."""
+    return ["-DNDEBUG"] if extension.from_table else []
+
+
 def _common(plan: Plan, extension: Extension) -> list[str]:
     machine, platform = plan.machine, _platform_of(plan, extension)
     torch = machine.torch if extension.torch else None
@@ -161,6 +166,7 @@ def _common(plan: Plan, extension: Extension) -> list[str]:
         system += [torch.root / "include", torch.root / "include/torch/csrc/api/include"]
     if extension.kind == "python" or torch:
         system += machine.python.include_dirs
+    system += extension.system_dirs
     if toolkit := {"rocm": machine.rocm, "cuda": machine.cuda, None: None}[platform]:
         system.append(toolkit.include_dir)
     if extension.limited_api and not any("Py_LIMITED_API" in flag for flag in extension.defines + extension.host_flags):

@@ -11,6 +11,7 @@ from pathlib import PurePosixPath
 from rocmbuild.errors import Findings, Problem
 from rocmbuild.fit import fit
 from rocmbuild.jobs import choose_jobs
+from rocmbuild.linking import join_siblings
 from rocmbuild.machine import Machine
 from rocmbuild.project.model import Extension, Project
 from rocmbuild.settings import Settings
@@ -24,6 +25,7 @@ class PlannedExtension:
     extension: Extension  # with its flags as the compiler takes them; the sources are not translated yet
     targets: tuple[Target, ...]
     wheel_path: PurePosixPath
+    links: tuple[str, ...] = ()  # the project's other extensions that it is linked against
 
     @property
     def shared_warp_size(self) -> int | None:
@@ -56,7 +58,7 @@ def make_plan(
     findings: Findings,
 ) -> Plan:
     """Run every check, and raise all the problems together. The project's own sources are not compiled."""
-    from rocmbuild import preflight, wheel
+    from rocmbuild import preflight, wave_size, wheel
     from rocmbuild.compile import check_tools
     from rocmbuild.wheel.tags import abi3_version
 
@@ -72,10 +74,12 @@ def make_plan(
             extension = replace(extension, limited_api=True)
         planned.append(PlannedExtension(extension, tuple(targets), _wheel_path(extension)))
     jobs = choose_jobs(settings, machine, [item.extension for item in planned], findings)
+    ordered = join_siblings(planned, findings)
     plan = Plan(
-        workspace, project, settings, machine, fitted.platform, fitted.targets, tuple(planned), jobs, dict(environment)
+        workspace, project, settings, machine, fitted.platform, fitted.targets, ordered, jobs, dict(environment)
     )
     wheel.check(plan, findings)
+    wave_size.check(plan, findings)
     check_tools(plan, findings)
     preflight.check(plan, findings)
     findings.raise_problems()

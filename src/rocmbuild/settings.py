@@ -201,8 +201,13 @@ class Request:
     config_settings: Mapping[str, Any] = field(default_factory=dict)
     environment: Mapping[str, str] = field(default_factory=lambda: dict(os.environ))
 
-    def settings(self, table: Mapping[str, Any] | None = None, root: Path | None = None) -> Settings:
-        """Read and check every setting. `table` is `[tool.rocmbuild]`, whose paths start from `root`."""
+    def settings(
+        self, table: Mapping[str, Any] | None = None, root: Path | None = None, *, compiling: bool = True
+    ) -> Settings:
+        """Read and check every setting. `table` is `[tool.rocmbuild]`, whose paths start from `root`.
+
+        Unless it is `compiling`, a bad value in a variable that other tools share, such as MAX_JOBS, is passed over.
+        """
         findings = Findings()
         table = table or {}
         config = {
@@ -216,7 +221,8 @@ class Request:
         for key, declaration in DECLARATIONS.items():
             for raw, origin, base in self._candidates(declaration, config, table.get(key), root):
                 if text := _text_of(raw, declaration.kind):
-                    values[declaration.attribute] = _read(declaration, text, origin, base, findings)
+                    heeded = findings if compiling or origin not in declaration.ecosystem else Findings()
+                    values[declaration.attribute] = _read(declaration, text, origin, base, heeded)
                     break
         findings.raise_problems()
         return Settings(**values)
@@ -245,10 +251,14 @@ def _text_of(raw: object, kind: Kind) -> str:
 
 def _read(declaration: Declaration, text: str, origin: str, base: Path, findings: Findings) -> Given[Any] | None:
     try:
+        if "\0" in text:
+            raise ValueError("text with no NUL character")
         return Given(declaration.kind.read(text, base), origin)
     except ValueError as expected:
         findings.refuse(f"{origin} is {text!r}, but it must be {expected}", f"correct {origin}, or leave it out")
-        return None
+    except OSError as error:
+        findings.refuse(f"{origin} is {text!r}: {error.strerror}", f"correct {origin}, or leave it out")
+    return None
 
 
 def refuse_unknown_keys(given: Mapping[str, Any], known: list[str], where: str, findings: Findings) -> None:

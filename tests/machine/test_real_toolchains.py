@@ -25,12 +25,12 @@ PYPROJECT = """
 """
 KERNEL = """
     #include <cuda_runtime.h>
-    #if defined(__HIP_DEVICE_COMPILE__) == defined(ONLY_FOR_THE_HOST)
+    #if !defined(FOR_BOTH_PASSES) || defined(__HIP_DEVICE_COMPILE__) == defined(_GLIBCXX_ASSERTIONS)
     #error "an inherited flag is in the wrong pass"
     #endif
     __global__ void lanes(float* x) { x[threadIdx.x] = expf(x[ROCMBUILD_WARP_SIZE]); }
 """
-INHERITED = {"CXXFLAGS": "-O2 -D_GLIBCXX_ASSERTIONS -DONLY_FOR_THE_HOST -fcf-protection -isystem /usr/include"}
+INHERITED = {"CXXFLAGS": "-O2 -D_GLIBCXX_ASSERTIONS -DFOR_BOTH_PASSES -fcf-protection -isystem /usr/include"}
 
 
 @pytest.fixture

@@ -109,6 +109,18 @@ def test_a_distributions_flags_are_kept_for_host_code_and_off_the_device_pass():
     assert result.link_flags == ("-Wl,-z,relro",)
 
 
+@pytest.mark.parametrize("platform", ["rocm", "cuda"])
+@pytest.mark.parametrize("variable", ["CPPFLAGS", "CXXFLAGS"])
+def test_inherited_macros_reach_kernels_too(platform, variable):
+    result, _ = sort(platform=platform, environment={variable: "-DTILE=256 -U OLD -Wp,-DNEW"})
+    assert result.device_flags == ("-DTILE=256", "-UOLD", "-DNEW")
+
+
+def test_macros_for_the_host_compiler_reach_both_passes_unless_a_gpu_cannot_have_them():
+    result, _ = sort("-Xcompiler -DTILE=128,-UOLD,-D_FORTIFY_SOURCE=2")
+    assert result.device_flags == ("-DTILE=128", "-UOLD", "-Xarch_host", "-D_FORTIFY_SOURCE=2")
+
+
 def test_a_c_extension_takes_cflags():
     result, _ = sort(platform=None, environment=FEDORA, sources=["a.c"])
     assert result.host_flags == ("-I/my env/include", "-Wstrict-prototypes")

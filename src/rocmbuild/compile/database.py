@@ -11,7 +11,6 @@ from rocmbuild import flags
 from rocmbuild.compile.layout import Layout
 from rocmbuild.files import replacing
 from rocmbuild.plan import Plan, PlannedExtension
-from rocmbuild.project.model import DEVICE_SUFFIXES
 
 
 def write_database(plan: Plan, layout: Layout) -> Path:
@@ -47,5 +46,5 @@ def _entries(plan: Plan, planned: PlannedExtension, prelude: Path) -> Iterator[d
     )
     for source in planned.extension.sources:
         file = str(source).replace(stage, root)
-        command = device if source.suffix in DEVICE_SUFFIXES else c if source.suffix == ".c" else cxx
+        command = device if extension.is_device_source(source) else c if source.suffix == ".c" else cxx
         yield {"directory": root, "file": file, "arguments": [*command, "-c", file]}

@@ -11,9 +11,10 @@ from rocmbuild.compile.hip import HipFiles
 from rocmbuild.compile.job import Job, Stage
 from rocmbuild.compile.layout import Layout
 from rocmbuild.compile.unit import Compiled, Unit, compile_job, guess_cost
+from rocmbuild.linking import default_folders, linked_files
 from rocmbuild.machine import Cuda
 from rocmbuild.plan import Plan, PlannedExtension
-from rocmbuild.project.model import DEVICE_SUFFIXES, Extension
+from rocmbuild.project.model import Extension
 from rocmbuild.translate import origins, translate
 from rocmbuild.wheel.guard import native_guard
 
@@ -29,7 +30,7 @@ def make_graph(plan: Plan, layout: Layout) -> Graph:
     """Translate what needs it, and list every job."""
     graph = Graph([], {}, {})
     for planned in plan.extensions:
-        builder = _Builder(plan, layout, planned)
+        builder = _Builder(plan, layout, planned, [graph.libraries[name] for name in planned.links])
         graph.jobs.extend(builder.jobs())
         graph.libraries[planned.extension.name] = layout.absolute(builder.library)
         for mirror, original in origins(planned.extension, plan.workspace).items():
@@ -41,8 +42,9 @@ def make_graph(plan: Plan, layout: Layout) -> Graph:
 class _Builder:
     """The jobs of one extension."""
 
-    def __init__(self, plan: Plan, layout: Layout, planned: PlannedExtension) -> None:
+    def __init__(self, plan: Plan, layout: Layout, planned: PlannedExtension, siblings: list[Path]) -> None:
         self.plan, self.layout, self.planned = plan, layout, planned
+        self.siblings = siblings  # the project's other libraries that this one links
         self.guard = native_guard(plan, planned)
         extension = planned.extension
         if plan.platform == "rocm":
@@ -59,7 +61,7 @@ class _Builder:
         machine = self.plan.machine
         device, cxx, c = list[Unit](), list[Unit](), list[Unit]()
         for original, source in zip(self.planned.extension.sources, self.extension.sources, strict=True):
-            kind = device if source.suffix in DEVICE_SUFFIXES else c if source.suffix == ".c" else cxx
+            kind = device if self.planned.extension.is_device_source(original) else c if source.suffix == ".c" else cxx
             name = self.layout.relative(original)
             kind.append(Unit(self.layout.source(source), name, self._stem(name), guess_cost(source), source))
         if device and self.plan.platform == "rocm" and machine.rocm:
@@ -106,16 +108,13 @@ class _Builder:
             self.compiled.add(compile_job(self.layout, Stage.HOST, unit, compiler, f"{source}.o"), linked=True)
 
     def _link(self) -> Job:
-        arguments = [*self.compiled.objects, *flags.link_arguments(self.plan, self.extension), "-o", self.library]
+        arguments = [*self.compiled.objects, *(f"-L{sibling.parent}" for sibling in self.siblings)]
+        arguments += [*flags.link_arguments(self.plan, self.extension), "-o", self.library]
         command = self.layout.command(flags.link_command(self.plan, self.extension, self.planned.targets), arguments)
-        inputs = (*self.compiled.objects, *self._linked_files(), self.layout.toolchain_stamp)
+        files = linked_files(self.extension, self.plan.workspace.stage, default_folders(self.plan.environment))
+        inputs = (
+            *self.compiled.objects,
+            *map(self.layout.relative, self.siblings + files),
+            self.layout.toolchain_stamp,
+        )
         return Job(Stage.LINK, self.extension.name, command, (self.library,), inputs, cost=0.5)
-
-    def _linked_files(self) -> list[str]:
-        """The project's own objects, archives and linker scripts, so that a change in one links again."""
-        extension = self.extension
-        words = [word.rpartition("=")[2] for flag in extension.link_flags for word in flag.split(",")]
-        folders = [*map(str, extension.library_dirs), *(word[2:] for word in words if word.startswith("-L"))]
-        names = [*extension.libraries, *(word[2:] for word in words if word.startswith("-l"))]
-        words += [f"{folder}/lib{name}{suffix}" for folder in folders for name in names for suffix in (".a", ".so")]
-        return [self.layout.relative(word) for word in words if word and self.layout.absolute(word).is_file()]

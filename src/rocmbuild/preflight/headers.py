@@ -16,7 +16,7 @@ from rocmbuild.preflight.includes import unresolved
 from rocmbuild.preflight.passes import Passes
 from rocmbuild.probes.packages import host_fix, rocm_fix, rocm_libraries
 from rocmbuild.probes.system import exists
-from rocmbuild.project.model import DEVICE_SUFFIXES, Extension
+from rocmbuild.project.model import Extension
 from rocmbuild.user_flags.options import read_options
 from rocmbuild.user_flags.sorting import INCLUDE_OPTIONS
 
@@ -90,7 +90,7 @@ def _external_headers(extension: Extension, folders: list[Path]) -> dict[str, Pa
     own = [define.partition("=")[0] for define in extension.defines if not define.endswith("=0")]
     known = dict.fromkeys(_UNDEFINED, False) | dict.fromkeys((*_DEFINED, *own), True)
     for device in (True, False):
-        sources = [source for source in extension.sources if (source.suffix in DEVICE_SUFFIXES) == device]
+        sources = [source for source in extension.sources if extension.is_device_source(source) == device]
         macros = known | {"__HIPCC__": device, "__HIP__": device}
         found = unresolved(sources, folders, macros, _spellings) | found
     return found

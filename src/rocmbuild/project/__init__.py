@@ -16,15 +16,20 @@ if TYPE_CHECKING:
 
 def load(workspace: Workspace, settings: Settings, machine: Machine, findings: Findings) -> Project:
     """The project's extensions, and a wheel of everything else in it."""
-    from rocmbuild.project import packager, table
+    from rocmbuild.project import needs, omissions, packager, table
 
-    declared = table.read_extensions(workspace, findings)
+    if not _has_setup_py(workspace):
+        workspace.remove_leftovers()  # first, or setuptools' `build` would pass for the project's own
+    declared = tuple(needs.with_needs(each, workspace, machine) for each in table.read_extensions(workspace, findings))
     if _has_setup_py(workspace):
         from rocmbuild.project import setup_py
 
         project = setup_py.load(workspace, settings, machine, findings)
         return replace(project, extensions=(*declared, *project.extensions))
-    return packager.project_of(packager.run_hook(workspace, "build_wheel"), declared)
+    project = packager.project_of(packager.run_hook(workspace, "build_wheel"), declared)
+    if not findings.problems:
+        omissions.check(project, workspace, findings)
+    return project
 
 
 def requires(workspace: Workspace, settings: Settings) -> list[str]:
@@ -41,6 +46,7 @@ def package(workspace: Workspace, settings: Settings, hook: str) -> Path:
     from rocmbuild.project import packager
 
     if not _has_setup_py(workspace):
+        workspace.remove_leftovers()
         return packager.run_hook(workspace, hook)
     from rocmbuild.project import setup_py
 

@@ -34,10 +34,16 @@ class Extension:
     advice: str = ""  # added to the fix when a target is not supported
     cuda_api: bool = False  # a CUDAExtension: it links the GPU runtime even with no device code
     file_name: str = ""  # the library's file name, where a setup.py chose it
+    from_table: bool = False  # declared in pyproject.toml, and so not bound to do as setuptools does
+    system_dirs: tuple[Path, ...] = ()  # the headers of Python packages, searched after torch's
+    kernel_sources: frozenset[Path] = frozenset()  # C++ files that are compiled as a .hip file is
+
+    def is_device_source(self, source: Path) -> bool:
+        return source.suffix in DEVICE_SUFFIXES or source in self.kernel_sources
 
     @property
     def has_device_code(self) -> bool:
-        return any(source.suffix in DEVICE_SUFFIXES for source in self.sources)
+        return bool(self.kernel_sources) or any(source.suffix in DEVICE_SUFFIXES for source in self.sources)
 
 
 @dataclass(frozen=True)

@@ -12,9 +12,10 @@ from pathlib import Path
 
 from packaging.utils import parse_wheel_filename
 
-from rocmbuild.errors import BuildError, Findings, refusal
-from rocmbuild.project import table
-from rocmbuild.project.model import DEVICE_SUFFIXES, HEADER_SUFFIXES, Extension, Project
+from rocmbuild.errors import BuildError, refusal, say
+from rocmbuild.files import read_toml
+from rocmbuild.project import sdist, table
+from rocmbuild.project.model import Extension, Project
 from rocmbuild.workspace import Workspace
 
 _CHILD = Path(__file__).with_name("packager_child.py")
@@ -35,12 +36,11 @@ def fresh_output(workspace: Workspace, hook: str) -> Path:
 def run_hook(workspace: Workspace, hook: str) -> Path:
     """Run the hook of setuptools' own backend in the staged copy, and return the file or folder that it made."""
     output = fresh_output(workspace, hook)
-    workspace.remove_leftovers()
-    native = sdist_files(workspace) if hook == "build_sdist" else []
+    native = sdist.native_files(workspace) if hook == "build_sdist" else []
     result = subprocess.run(
         # -c, so that the child's own folder is not on its path; the child takes the current one off.
         [sys.executable, "-c", _CHILD.read_text()],
-        input=json.dumps({"hook": hook, "output": str(output), "native": native}),
+        input=json.dumps({"hook": hook, "output": str(output), "native": native, **_names(workspace)}),
         cwd=workspace.stage,
         env={**os.environ, "GIT_OPTIONAL_LOCKS": "0"},
         stdout=subprocess.PIPE,
@@ -53,39 +53,18 @@ def run_hook(workspace: Workspace, hook: str) -> Path:
     log.write_text(result.stdout)
     if result.returncode:
         raise _failure(result.stdout.replace(str(workspace.stage), str(workspace.root)), log)
+    for names in dict.fromkeys(re.findall(r"^rocmbuild: left out (.*)", result.stdout, re.MULTILINE)):
+        say(f"not packaged, as no extension belongs there: {names}. To choose, use [tool.setuptools.packages.find]")
     return next(path for path in output.iterdir() if path.suffix in (".whl", ".gz", ".dist-info"))
 
 
-def sdist_files(workspace: Workspace) -> list[str]:
-    """What an sdist needs beyond setuptools' defaults for the table's extensions to build from it alone."""
-    findings = Findings()
-    extensions = table.read_extensions(workspace, findings)
-    files = {source for extension in extensions for source in extension.sources}
-    for source in sorted(files):
-        if not source.is_relative_to(workspace.stage):
-            findings.refuse(f"an sdist cannot hold {source}, which is outside the project", "link to it from inside")
-    findings.raise_problems()
-    # Which headers are used depends on the target and the platform, so all are taken.
-    searched = [folder for extension in extensions for folder in extension.include_dirs if folder != workspace.stage]
-    for path in workspace.stage.rglob("*") if extensions else ():
-        bare_header = not path.suffix and any(folder in path.parents for folder in searched)
-        if path.suffix in HEADER_SUFFIXES | DEVICE_SUFFIXES or (bare_header and path.is_file()):
-            files.add(path)
-    return sorted(str(path.relative_to(workspace.stage)) for path in _with_included(files, searched, workspace.stage))
-
-
-def _with_included(files: set[Path], searched: list[Path], stage: Path) -> set[Path]:
-    """Add what the files include under any other name, such as a table in a `.def` file."""
-    pending = [path for path in files if path.is_file()]
-    while pending:
-        path = pending.pop()
-        for name in re.findall(rb'^\s*#\s*include\s*["<]([^">\n]+)', path.read_bytes(), re.MULTILINE):
-            for folder in (path.parent, *searched, stage):
-                found = Path(os.path.normpath(folder / os.fsdecode(name)))
-                if found not in files and found.is_relative_to(stage) and found.is_file():
-                    files.add(found)
-                    pending.append(found)
-    return files
+def _names(workspace: Workspace) -> dict[str, object]:
+    """What tells the child which of the folders at the top is the project's package."""
+    path = workspace.root / "pyproject.toml"
+    metadata = read_toml(path).get("project") if path.is_file() else None
+    name = str(metadata.get("name", "")) if isinstance(metadata, dict) else ""
+    tops = [str(each.get("name")).partition(".")[0] for each in table.extension_tables(workspace.root)]
+    return {"project": re.sub(r"[-_.]+", "_", name).lower(), "tops": [top for top in tops if top.isidentifier()]}
 
 
 def _failure(output: str, log: Path) -> BuildError:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import glob
-import os
 import re
 import shlex
 from collections.abc import Mapping
@@ -14,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 from rocmbuild.errors import Findings, nearest, refusal
 from rocmbuild.files import read_toml
 from rocmbuild.project.model import DEVICE_SUFFIXES, HEADER_SUFFIXES, HOST_SUFFIXES, Extension
+from rocmbuild.project.paths import locate, locate_in_flag
 from rocmbuild.settings import refuse_unknown_keys
 
 if TYPE_CHECKING:
@@ -38,10 +38,14 @@ KEYS = {
     "kind": Key(str, "`library` is a plain shared library, for ctypes", "python", choices=("python", "library")),
     "include-dirs": Key(list, "Folders to search for headers", []),
     "defines": Key(list, "`NAME` or `NAME=VALUE`, for every source", []),
-    "device-flags": Key(list, "Options for `.cu` and `.hip` files, in hipcc's or nvcc's spelling", []),
+    "device-flags": Key(
+        list, "Options for `.cu` and `.hip` files, in hipcc's or nvcc's spelling. `-x hip` adds C++ files", []
+    ),
     "host-flags": Key(list, "Options for C and C++ files", []),
     "link-flags": Key(list, "Options for the linker", []),
-    "libraries": Key(list, "Libraries to link, such as `hipblas`", []),
+    "libraries": Key(
+        list, "Libraries to link, such as `hipblas`, or `core` for the project's own library `demo.core`", []
+    ),
     "library-dirs": Key(list, "Folders to search for libraries", []),
     "supported-targets": Key(list, "The processors or families that the code can run on; empty means any", []),
     "warp-size": Key(int, "The one wave size that the code needs; other targets are refused", choices=(32, 64)),
@@ -58,7 +62,12 @@ def read_table(root: Path) -> Mapping[str, Any]:
         if not (root / "setup.py").is_file() and not (root / "setup.cfg").is_file():
             raise refusal(f"{root} has no pyproject.toml and no setup.py", "name the folder at the top of a project")
         return {}
-    tools = read_toml(path).get("tool", {})
+    document = read_toml(path)
+    if "rocmbuild" in document:
+        raise refusal(f"unknown table [rocmbuild] in {path}", "write `tool.rocmbuild` for `rocmbuild` in its heading")
+    if isinstance(document.get("tools"), dict) and "rocmbuild" in document["tools"]:
+        raise refusal(f"unknown table [tools.rocmbuild] in {path}", "did you mean [tool.rocmbuild]?")
+    tools = document.get("tool", {})
     table = tools.get("rocmbuild", {}) if isinstance(tools, dict) else None
     if not isinstance(table, dict):
         raise refusal(f"`tool.rocmbuild` in {path} is not a table", "write [tool.rocmbuild], with single brackets")
@@ -68,18 +77,27 @@ def read_table(root: Path) -> Mapping[str, Any]:
     return table
 
 
-def read_extensions(workspace: Workspace, findings: Findings) -> tuple[Extension, ...]:
-    """The extensions that the table declares. One that is badly declared is reported and left out."""
-    tables = read_table(workspace.root).get("extension", [])
+def extension_tables(root: Path) -> list[dict[str, Any]]:
+    """Each [[tool.rocmbuild.extension]], as it is written."""
+    tables = read_table(root).get("extension", [])
     tables = [tables] if isinstance(tables, dict) else tables
     if not isinstance(tables, list) or not all(isinstance(table, dict) for table in tables):
         raise refusal("`extension` in [tool.rocmbuild] is not a table", "start each with [[tool.rocmbuild.extension]]")
+    return tables
+
+
+def read_extensions(workspace: Workspace, findings: Findings) -> tuple[Extension, ...]:
+    """The extensions that the table declares. One that is badly declared is reported and left out."""
     extensions = []
-    for number, table in enumerate(tables, 1):
+    for number, table in enumerate(extension_tables(workspace.root), 1):
         label = f"`{table['name']}`" if isinstance(table.get("name"), str) else f"number {number}"
         reader = _Reader(workspace, f"[[tool.rocmbuild.extension]] {label} of pyproject.toml", Findings())
         values = reader.values(table)
-        extension = None if reader.findings.problems else reader.extension(values)
+        try:
+            extension = None if reader.findings.problems else reader.extension(values)
+        except OSError as error:
+            extension = None
+            reader.findings.refuse(f"{reader.where} names {error.filename}: {error.strerror}", "correct that path")
         if extension and not reader.findings.problems:
             extensions.append(extension)
         findings.add_problems(reader.findings.problems)
@@ -110,29 +128,33 @@ class _Reader:
     def extension(self, values: Mapping[str, Any]) -> Extension:
         if not all(part.isidentifier() and part.isascii() for part in values["name"].split(".")):
             self.findings.refuse(f"`name` in {self.where} is not an import name", "write it like `demo._C`")
+        sources = self._sources(values["sources"])
+        device_flags, as_kernels = _without_language(self._flags(values["device-flags"]))
         return Extension(
             name=values["name"],
-            sources=self._sources(values["sources"]),
+            sources=sources,
             torch=values["torch"],
             kind=values["kind"],
             include_dirs=self._folders("include-dirs", values),
             defines=self._defines(values["defines"]),
-            device_flags=_options(values["device-flags"]),
-            host_flags=_options(values["host-flags"]),
-            link_flags=_options(values["link-flags"]),
+            device_flags=device_flags,
+            host_flags=self._flags(values["host-flags"]),
+            link_flags=self._flags(values["link-flags"]),
             libraries=tuple(name.removeprefix("-l") for name in values["libraries"]),
             library_dirs=self._folders("library-dirs", values),
             supported_targets=tuple(values["supported-targets"]),
             warp_size=values["warp-size"],
             no_translate=frozenset(path for pattern in values["no-translate"] for path in self._untranslated(pattern)),
             optional=values["optional"],
+            from_table=True,
+            kernel_sources=frozenset(path for path in sources if as_kernels and path.suffix in HOST_SUFFIXES - {".c"}),
         )
 
     def _path(self, text: str) -> Path:
-        """A path in the staged copy if it is inside the project, and the original if it is outside."""
-        path = Path(os.path.normpath(self.workspace.root / text.replace("\\", "/")))
-        inside = path.is_relative_to(self.workspace.root)
-        return self.workspace.stage / path.relative_to(self.workspace.root) if inside else path
+        return locate(text, self.workspace)
+
+    def _flags(self, given: list[str]) -> tuple[str, ...]:
+        return tuple(locate_in_flag(flag, self.workspace) for flag in _options(given))
 
     def _matches(self, pattern: str) -> list[Path]:
         if self._path(pattern).exists():  # a real name may hold brackets
@@ -172,7 +194,7 @@ class _Reader:
 
     def _folders(self, key: str, values: Mapping[str, Any]) -> tuple[Path, ...]:
         for text in values[key]:
-            if not (self._path(text).is_dir() or (self.workspace.root / text).is_dir()):
+            if not self._path(text).is_dir():
                 self.findings.warn(f"`{key}` in {self.where}: there is no folder {text!r}", self._guess(text))
         return tuple(map(self._path, values[key]))
 
@@ -190,6 +212,12 @@ def _is_valid(value: object, key: Key) -> bool:
     if isinstance(value, list) and not all(isinstance(item, str) and "\0" not in item for item in value):
         return False
     return type(value) is key.type and (not key.choices or value in key.choices)
+
+
+def _without_language(flags: tuple[str, ...]) -> tuple[tuple[str, ...], bool]:
+    """The flags less `-x hip`, and whether it was there."""
+    rest, count = re.subn(r"\0-x[\0=]?hip(?=\0|$)", "", "".join(f"\0{flag}" for flag in flags))
+    return tuple(rest.split("\0")[1:]), count > 0
 
 
 def _options(given: list[str]) -> tuple[str, ...]:

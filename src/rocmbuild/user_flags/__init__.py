@@ -42,6 +42,8 @@ def sort_flags(
             result.device += hip.clang_words(option)
         elif on_gpu == "rocm" and _SAFE_FOR_CLANG.fullmatch("".join(hip.clang_words(option))):
             hip.add_to_host_pass(option, result)
+        elif on_gpu and option.name in ("-D", "-U") and not hip.CPU_ONLY_MACRO.fullmatch(hip.clang_words(option)[0]):
+            result.device.append(hip.clang_words(option)[0].replace(",", "\\,"))  # nvcc splits at a bare comma
     for option in result.options(extension.host_flags, f"the host flags of {extension.name}"):
         result.host += option.words
     if on_gpu:

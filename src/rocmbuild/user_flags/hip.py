@@ -44,16 +44,20 @@ _MANAGED = re.compile(
     r"--?parallel-jobs=.*|--offload-jobs=.*|--hipcc-.*|--hip-link|-m(no-)?wavefrontsize(32|64)"
     r"|--(rocm|hip)-device-lib-path=.*"
 )
+# These make the C and C++ libraries call functions that a GPU does not have.
+CPU_ONLY_MACRO = re.compile(
+    r"-[DU]_(GLIBCXX_(ASSERTIONS|DEBUG\w*)|FORTIFY_SOURCE|LIBCPP_(HARDENING_MODE|ENABLE_\w+))(=.*)?"
+)
 _CPU_ONLY = re.compile(
     r"-m(arch|tune|fpmath|cmodel|tls-dialect|branch-protection)=.*|-m(no-)?(avx|sse|ssse|fma|f16c|bmi|amx|popcnt).*"
     r"|-m(no-)?omit-leaf-frame-pointer|-fcf-protection.*|-fstack-(protector.*|clash-protection)"
-    r"|-D_(GLIBCXX_ASSERTIONS|FORTIFY_SOURCE)(=.*)?"
+    rf"|{CPU_ONLY_MACRO.pattern}"
 )
 _GCC_ONLY = re.compile(
     r"-specs=.*|--param.*|-fno-gnu-unique|-f(no-)?(var-tracking.*|ipa-.*|tree-(?!vectorize).*|fat-lto-objects|openmp)"
     r"|-fuse-linker-plugin|-flto.*|-fabi-.*|-fconcepts.*|-f(no-)?ext-numeric-literals|-fcompare-debug.*|/.*"
 )
-_BOTH_PASSES = re.compile(r"-std=.*|-W.*|-w|-fPIC|-fpic|-pthread|-pipe|-D_GLIBCXX_USE_CXX11_ABI=.*")
+_BOTH_PASSES = re.compile(r"-std=.*|-W.*|-w|-fPIC|-fpic|-pthread|-pipe|-[DU].*", re.DOTALL)
 
 
 def add_device_flags(flags: list[str], where: str, result: Sorted) -> None:
@@ -82,6 +86,8 @@ def add_to_host_pass(option: Option, result: Sorted) -> None:
     words = clang_words(option)
     if _GCC_ONLY.fullmatch(words[0]):
         result.record("kept from HIP files, as they are for another host compiler", option)
+    elif CPU_ONLY_MACRO.fullmatch(words[0]):
+        result.device += ["-Xarch_host", *words]
     elif len(words) > 1 or option.name == "-I" or _BOTH_PASSES.fullmatch(words[0]):
         result.device += words  # both passes must parse the same program
     else:

@@ -23,6 +23,7 @@ from rocmbuild.wheel.archive import File, Files
 from rocmbuild.wheel.audit import Build, audit, enforce
 from rocmbuild.wheel.contents import Contents, open_contents, read_libraries
 from rocmbuild.wheel.describe import record_of, record_of_plan
+from rocmbuild.wheel.names import check_name
 from rocmbuild.wheel.record import Record
 
 if TYPE_CHECKING:
@@ -37,13 +38,10 @@ def check(plan: Plan, findings: Findings) -> None:
         label.label_parts(plan.settings)
     with findings.collecting():
         tags.abi3_version(plan.settings)
+    packed = set(archive.names_in(plan.project.base_wheel))
+    modules = {planned.extension.name for planned in plan.extensions}
     for planned in plan.extensions:
-        module = f"{planned.wheel_path.parent / planned.extension.name.rpartition('.')[2]}.py"
-        if planned.extension.kind == "library" and module in archive.names_in(plan.project.base_wheel):
-            findings.refuse(
-                f"{module} is in the package, but that name is for the loader of library `{planned.extension.name}`",
-                "rename the file or the extension",
-            )
+        check_name(planned.extension, packed, modules, findings)
 
 
 def assemble(plan: Plan, libraries: Mapping[str, Path], out_dir: Path) -> Path:
