@@ -47,9 +47,13 @@ def sync(root: Path, stage: Path, record_file: Path, leave_out: set[Path]) -> No
     write_if_changed(record_file, json.dumps(record))
 
 
+def staged_names(record_file: Path) -> set[str]:
+    return set(_read(record_file) or ())
+
+
 def remove_leftovers(stage: Path, record_file: Path) -> None:
     """Remove what earlier builds made in the staged copy, such as `build/`, which setuptools would pack again."""
-    staged = {*(_read(record_file) or ()), ".git"}
+    staged = {*staged_names(record_file), ".git"}
     for folder, folders, files in os.walk(stage, topdown=False):
         links = [name for name in folders if Path(folder, name).is_symlink()]
         for name in (*files, *links):
@@ -80,7 +84,7 @@ def _files(folder: Path, prefix: str, leave_out: set[Path], above: tuple[Path, .
         target = Path(os.path.realpath(path)) if entry.is_symlink() else None
         if target and target.is_relative_to(above[0]):
             # A link within the project stays one, so that `#pragma once` still sees one file.
-            yield name, _File(path, os.path.relpath(target, (above[0] / name).parent))
+            yield name, _File(path, _link_text(path, target, above[0], name))
         elif target and any(outer.is_relative_to(target) for outer in above):
             continue  # it loops
         elif entry.is_dir():
@@ -88,6 +92,14 @@ def _files(folder: Path, prefix: str, leave_out: set[Path], above: tuple[Path, .
                 yield from _files(path, name + "/", leave_out, (*above, path.resolve()))
         elif entry.is_file() and os.access(path, os.R_OK):
             yield name, _File(path, str(path) if entry.stat().st_size >= _LINKED_FROM else "")
+
+
+def _link_text(link: Path, target: Path, root: Path, name: str) -> str:
+    """The link's own text where that means the same in the copy, since git would see any other as a change."""
+    text = os.readlink(link)  # noqa: PTH115 (Path would tidy it)
+    leads_to = os.path.normpath(os.path.join(os.path.dirname(name), text))  # noqa: PTH118, PTH120
+    same = not leads_to.startswith(("/", "..")) and Path(os.path.realpath(root / leads_to)) == target
+    return text if same else os.path.relpath(target, (root / name).parent)
 
 
 def _made_by_a_tool(folder: Path, name: str) -> bool:

@@ -36,6 +36,10 @@ class Workspace:
         depth = len(self.stage.relative_to(self.dir / _STAGED).parts)
         return {self.stage: self.root, self.dir / _STAGED: (self.root, *self.root.parents)[depth]}
 
+    def staged_names(self) -> set[str]:
+        """The project's own files, from its top."""
+        return stage.staged_names(self.dir / _STAGE_RECORD)
+
     def remove_leftovers(self) -> None:
         """Leave nothing in the staged copy but the project's own files."""
         stage.remove_leftovers(self.stage, self.dir / _STAGE_RECORD)

@@ -45,7 +45,7 @@ def test_a_known_error_is_located_and_explained(write_project, build, case):
 
 def test_the_first_error_is_shown_in_the_original_file_and_the_log_has_the_rest(write_project, build):
     noise = "".join(f"#warning noise {index}\n" for index in range(300))
-    header = "cudaStream_t stream;\nint first = undeclared_one;\nint second = undeclared_two;\n"
+    header = "cudaStream_t stream;\nint first = undeclared_one;  // out of memory\nint second = undeclared_two;\n"
     root = write_project(
         {"pyproject.toml": pyproject("*.cu"), "k.cu": noise + '#include "h/a.cuh"\n', "h/a.cuh": header}
     )

@@ -48,7 +48,7 @@ def test_a_header_that_only_device_code_includes(project, build, tmp_path, split
     # In a new build folder, all that is known of the headers comes out of the cache.
     options += ("--build-dir", tmp_path / "second")
     assert lds_by_target(build(project, *options)) == {"gfx942": 8}
-    assert cache_counts(tmp_path / "cache")["direct_cache_hit"] > 0
+    assert cache_counts(tmp_path / "cache")["preprocessed_cache_hit"] > 0
     (project / "device.h").write_text("#define SIZE 9\n")
     os.utime(project / "device.h", (1, 1))
     assert lds_by_target(build(project, *options)) == {"gfx942": 9}
@@ -64,6 +64,19 @@ def test_an_outside_header_replaced_by_an_older_file_and_a_changed_flag(project,
     assert lds_by_target(build(project)) == {"gfx942": 12}
     (project / "pyproject.toml").write_text(pyproject(include_dirs=[str(outside)], defines=["MORE=4"]))
     assert lds_by_target(build(project)) == {"gfx942": 16}
+
+
+def test_a_link_pointed_elsewhere_and_a_new_header_that_comes_first(write_project, build):
+    files = {"v.cpp": '#include "v.h"\nconst char* v() { return "is " VALUE; }'}
+    files |= {f"inc/{name}.h": f'#define VALUE "{name}"' for name in ("one", "two")}
+    root = write_project({"pyproject.toml": pyproject("*.cpp", include_dirs=["inc"]), **files})
+    for name in ("one", "two"):
+        (root / "inc/v.h").unlink(missing_ok=True)
+        (root / "inc/v.h").symlink_to(f"./{name}.h")
+        assert f"is {name}".encode() in library_bytes(build(root))
+    (root / "v.h").write_text('#define VALUE "three"')
+    assert b"is three" in library_bytes(build(root))
+    assert "nothing to compile" in build(root).stderr
 
 
 def test_another_compiler_at_the_same_path(write_project, build, tmp_path):

@@ -10,7 +10,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import pytest
-from backend_helpers import kernel, library_bytes, pyproject
+from backend_helpers import kernel, kernels_of, pyproject
 
 
 @contextmanager
@@ -45,7 +45,7 @@ def worker(before_compiling):
 @pytest.mark.parametrize("cache", ["off", "cache"])
 def test_a_build_survives_a_worker_that_dies(write_project, build, tmp_path, cache):
     root = write_project({"pyproject.toml": pyproject(), **{f"{name}.hip": kernel(name) for name in "ab"}})
-    local = library_bytes(build(root, "--build-dir", tmp_path / "local"))
+    local = kernels_of(build(root, "--build-dir", tmp_path / "local"))
     with ExitStack() as stack:
         # Its second job ends the worker's own process group, and itself.
         dying, done_by_dying, server = stack.enter_context(worker("[ -e done ] && kill -KILL -$(cat server) $$"))
@@ -56,8 +56,8 @@ def test_a_build_survives_a_worker_that_dies(write_project, build, tmp_path, cac
         assert server.poll() == -signal.SIGKILL
         assert len(done_by_dying()) == 1
         languages = {re.search(r"--language=(\S+)", line)[1] for line in done_by_dying() + done_by_steady()}
-        assert languages == {"hip-cpp-output", "ir"}
-    assert library_bytes(result) == local
+        assert languages == {"hip", "ir"}
+    assert kernels_of(result) == local
 
 
 def test_a_launcher_that_is_not_installed(write_project, build):

@@ -54,17 +54,23 @@ def test_links(write_project, tmp_path):
     assert (stage / "alias/y.h").resolve() == stage / "real/y.h"
 
 
+def contents(root):
+    """Not times: git refreshes that of a borrowed object when it would otherwise write the same one."""
+    return {path: content for path, (_, content) in snapshot(root).items()}
+
+
 def test_git_is_visible_and_cannot_be_changed(write_project):
     def git(folder, *words):
         identity = ["-c", "user.name=test", "-c", "user.email=test@example.invalid"]
         return subprocess.run(["git", *identity, *words], cwd=folder, capture_output=True, text=True, check=True).stdout
 
     root = write_project({"file": "1"})
+    (root / "link").symlink_to("./file")
     for command in ("init", "add .", "commit -m one", "tag v1.2"):
         git(root, *command.split())
-    before = snapshot(root)
+    before = contents(root)
     stage = staged(root)
     assert git(stage, "describe", "--tags", "--dirty") == "v1.2\n"
     (stage / "file").write_text("2")
     git(stage, "commit", "-am", "two")
-    assert snapshot(root) == before
+    assert contents(root) == before

@@ -44,6 +44,13 @@ def test_a_target_missing_from_one_linked_file(job, yard):
     assert "no code for gfx1100 in 1 of its 2 device files" in refused(job.add_library(library))
 
 
+def test_kernels_that_only_the_host_pass_saw(job, yard):
+    library = yard.hip_library(
+        "gfx942", f"#ifndef __HIP_DEVICE_COMPILE__\n{OTHER_KERNEL}\n#endif\n__device__ int kept;"
+    )
+    assert "registers kernels, but its device code has none" in refused(job.add_library(library, "gfx942"))
+
+
 def test_a_generic_target_serves_its_members(job, yard, capsys):
     library = yard.link(yard.hip_object(), yard.hip_object("gfx942 gfx11-generic", OTHER_KERNEL), yard.runtime())
     passes(job.add_library(library), capsys)

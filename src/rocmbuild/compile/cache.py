@@ -20,6 +20,7 @@ _DROPPED = ("ROCM_PATH", "HIP_PATH", "HIP_DEVICE_LIB_PATH", "MAKEFLAGS", "CLICOL
 # These would let ccache answer from less than the whole input.
 _UNSAFE_FOR_CCACHE = (
     "CCACHE_DEPEND",
+    "CCACHE_DIRECT",
     "CCACHE_HARDLINK",
     "CCACHE_IGNOREHEADERS",
     "CCACHE_IGNOREOPTIONS",
@@ -64,6 +65,8 @@ def _ccache_settings(plan: Plan, toolchain: str) -> dict[str, str]:
     chosen = value_or(plan.settings.cache, True)
     settings = {
         "CCACHE_COMPILERCHECK": f"string:{toolchain}",
+        # Direct mode trusts the last list of headers, and so misses a new one that comes earlier on the include path.
+        "CCACHE_NODIRECT": "1",
         "CCACHE_NODEPEND": "1",
         "CCACHE_NOHARDLINK": "1",
         "CCACHE_NOHASHDIR": "1",

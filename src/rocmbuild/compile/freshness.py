@@ -7,8 +7,9 @@ import json
 import os
 import shutil
 import struct
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from rocmbuild import flags
@@ -49,46 +50,61 @@ def _sampled(path: Path) -> str:
         return ""
 
 
+@dataclass
+class _Record:
+    """What the last run left. Paths are as jobs spell them."""
+
+    sizes: dict[str, int] = field(default_factory=dict)  # of outputs
+    inputs: dict[str, list[int]] = field(default_factory=dict)  # size, time and inode of sources and headers
+    namesakes: list[str] = field(default_factory=list)  # the project's files that are named like one of those
+
+
 @contextmanager
 def guarded(layout: Layout, jobs: Sequence[Job], toolchain: str) -> Iterator[None]:
     """Before ninja runs, drop what can no longer be trusted. After it, record what the next run should find."""
     record_file, stamp = layout.folder / "fresh.json", layout.absolute(layout.toolchain_stamp)
-    sizes, headers = _read(record_file)
+    earlier, stage, own_files = _read(record_file), str(layout.workspace.stage), layout.workspace.staged_names()
     write_if_changed(stamp, toolchain)
-    stage = str(layout.workspace.stage)
-    for output, size in sizes.items():  # cut short by a full disk or a power cut
+    for output, size in earlier.sizes.items():  # cut short by a full disk or a power cut
         if _stamp(stage, output)[0] != size:
             layout.absolute(output).unlink(missing_ok=True)
-    # Package managers and `mv` put changed headers in place with old time stamps.
+    # Package managers, `mv` and a link that is pointed elsewhere all put a changed header in place with an old time.
     recorded_at = _stamp(stage, str(record_file))[1]
-    if any((now := _stamp(stage, path)) != then and 0 < now[1] <= recorded_at for path, then in headers.items()):
+    changed = (now for path, then in earlier.inputs.items() if (now := _stamp(stage, path)) != then)
+    backdated = any(0 < now[1] <= recorded_at for now in changed)
+    # A new file may come earlier on the include path than the header of that name which was used.
+    if backdated or not set(earlier.namesakes).issuperset(_namesakes(own_files, earlier.inputs, jobs)):
         stamp.touch()
     try:
         yield
     finally:
-        outputs = {output: _stamp(stage, output)[0] for job in jobs for output in job.outputs}
-        inputs = {*_header_paths(layout.folder / ".ninja_deps"), *(path for job in jobs for path in job.inputs)}
-        outside = [path for path in inputs if path.startswith(("/", "../")) and not path.startswith(layout.prefix)]
+        sizes = {output: _stamp(stage, output)[0] for job in jobs for output in job.outputs}
+        paths = {*_header_paths(layout.folder / ".ninja_deps"), *(path for job in jobs for path in job.inputs)}
+        inputs = {path: _stamp(stage, path) for path in sorted(paths) if not path.startswith(layout.prefix)}
         with suppress(OSError):
-            write_if_changed(
-                record_file, json.dumps([outputs, {path: _stamp(stage, path) for path in sorted(outside)}])
-            )
+            record = _Record(sizes, inputs, _namesakes(own_files, inputs, jobs))
+            write_if_changed(record_file, json.dumps(vars(record)))
 
 
-def _read(record_file: Path) -> tuple[dict[str, int], dict[str, list[int]]]:
+def _namesakes(own_files: Iterable[str], inputs: Iterable[str], jobs: Sequence[Job]) -> list[str]:
+    sources = {job.inputs[0] for job in jobs}
+    headers = {path.rpartition("/")[2] for path in inputs if path not in sources}
+    return sorted(name for name in own_files if name.rpartition("/")[2] in headers)
+
+
+def _read(record_file: Path) -> _Record:
     try:
-        sizes, headers = json.loads(record_file.read_bytes())
-        return dict(sizes), dict(headers)
+        return _Record(**json.loads(record_file.read_bytes()))
     except (OSError, ValueError, TypeError):
-        return {}, {}
+        return _Record()
 
 
 def _stamp(folder: str, path: str) -> list[int]:
     try:
         status = os.stat(os.path.join(folder, path))  # noqa: PTH116, PTH118 (thousands of these, on every build)
     except OSError:
-        return [-1, 0]
-    return [status.st_size, status.st_mtime_ns]
+        return [-1, 0, 0]
+    return [status.st_size, status.st_mtime_ns, status.st_ino]
 
 
 def _header_paths(log: Path) -> Iterator[str]:

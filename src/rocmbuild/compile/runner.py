@@ -20,7 +20,11 @@ from rocmbuild.errors import refusal
 
 _MARK = "\x1erocmbuild job "
 _FAILED = re.compile(r"FAILED: (?:\[code=(\d+)\] )?[^\n]*\n[^\n]*\n")
-_KILLED = re.compile(r"^Killed$|command: Killed|Killed signal terminated|SIGKILL|due to signal 9|out of memory", re.M)
+# What the shell, clang, GCC and nvcc say themselves. A line of quoted source has a bar before it.
+_KILLED = re.compile(
+    r"^(Killed$|[^|\n]*(command: Killed$|Killed signal terminated|due to signal 9)|(LLVM ERROR|cc1\w*): out of memory)",
+    re.MULTILINE,
+)
 _FAILED_WITH_AN_ERROR = re.compile(rb"\d+\nFAILED: [^\n]*\n[^\n]*\n.*error.*\n\Z", re.DOTALL)
 _TICK = 0.5
 

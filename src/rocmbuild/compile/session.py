@@ -6,6 +6,7 @@ import subprocess
 import sys
 from contextlib import closing
 from dataclasses import replace
+from pathlib import Path
 from typing import TextIO
 
 from rocmbuild.compile import timings
@@ -17,7 +18,7 @@ from rocmbuild.errors import BuildError, Problem, say
 from rocmbuild.plan import Plan
 from rocmbuild.settings import value_or
 
-_COMPILING = (Stage.FRONT_END, Stage.PART, Stage.DEVICE, Stage.HOST, Stage.WHOLE)
+_FROM_SOURCE = (Stage.FRONT_END, Stage.DEVICE, Stage.HOST, Stage.WHOLE)
 
 
 class Session:
@@ -36,7 +37,7 @@ class Session:
                 if not failure.killed:
                     raise BuildError(self._explained(failure, log))
                 if parallel == 1:
-                    raise BuildError(_out_of_memory(failure.job))
+                    raise BuildError(_out_of_memory(failure.job, self._diagnostics.log))
                 parallel //= 2
                 say(f"the compiler of {failure.job.label} was killed (out of memory?); going on with jobs={parallel}")
         self._report(progress.elapsed)
@@ -93,7 +94,12 @@ class Session:
     def _report(self, wall: float) -> None:
         for line in self._diagnostics.warning_lines():
             say(line)
-        files = {span.job.subject for span in self._spans if span.job.stage in _COMPILING}
+        jobs, generated = (span.job for span in self._spans), self._ninja.layout.prefix
+        files = {
+            job.subject
+            for job in jobs
+            if job.stage is Stage.PART or (job.stage in _FROM_SOURCE and not job.inputs[0].startswith(generated))
+        }
         say(f"compiled {len(files)} file{'s' * (len(files) != 1)} in {duration(wall)}" if files else "linked")
         if value_or(self._plan.settings.timings, False):
             trace = self._plan.workspace.dir / "trace.json"
@@ -101,9 +107,9 @@ class Session:
             say("\n  ".join([*timings.table(self._spans, wall, self._plan.jobs), f"trace, for Perfetto: {trace}"]))
 
 
-def _out_of_memory(job: Job) -> Problem:
+def _out_of_memory(job: Job, log: Path) -> Problem:
     return Problem(
-        f"the compiler of {job.label} was killed, even with no other job beside it",
+        f"the compiler of {job.label} was killed, even with no other job beside it\nfull log: {log}",
         "free some memory, add swap, or raise the container's limit; the next run resumes from this file",
         "the kernel kills a process when memory runs out",
     )

@@ -13,6 +13,9 @@ from rocmbuild.compile.job import CACHED, Job, Stage
 from rocmbuild.compile.layout import Layout
 from rocmbuild.compile.wrapper import HEADER_VARIABLE
 
+# ccache drops `-Xarch_gfx...` and its option from the command that it runs, and sees only one of nvcc's passes.
+_UNSAFE_TO_CACHE = re.compile(r" '?-Xarch_|/nvcc'? ")
+
 
 @dataclass(frozen=True)
 class Unit:
@@ -68,8 +71,7 @@ def compile_job(
     depfile = f"{output}.d"
     own = shlex.join([*extra, "-MD", "-MF", depfile, "-c", unit.source, "-o", output])
     inputs = (unit.source, layout.toolchain_stamp, *after)
-    # ccache drops `-Xarch_gfx...` and its option from the command that it runs.
-    shared = sys.intern(compiler if " -Xarch_" in compiler or " '-Xarch_" in compiler else f"{CACHED} {compiler}")
+    shared = sys.intern(compiler if _UNSAFE_TO_CACHE.search(compiler) else f"{CACHED} {compiler}")
     if header:
         inputs, shared = (*inputs, header), sys.intern(f"{HEADER_VARIABLE}={header} {shared}")
     return Job(stage, unit.name, f" {own}", (output,), inputs, target, unit.cost * passes, depfile, shared_text=shared)

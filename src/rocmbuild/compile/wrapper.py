@@ -19,7 +19,7 @@ LAUNCHER_VARIABLE = "ROCMBUILD_JOB_LAUNCHER"
 HEADER_VARIABLE = "ROCMBUILD_JOB_HEADER"
 _SINGLE_PASSES = {"--cuda-device-only", "--cuda-host-only"}
 # Options of the preprocessor, each with the number of words that it takes up.
-_LOCAL_ONLY = {"-x": 2, "-MD": 1, "-MF": 2, "-MT": 2, "-include": 2}
+_LOCAL_ONLY = {"-x": 2, "-MD": 1, "-MF": 2, "-MT": 2, "-include": 2, "-D": 2, "-U": 2}
 _LOCAL_ONLY_AFTER_XCLANG = {"-dependency-file": 4, "-MT": 4, "-sys-header-deps": 2}
 
 
@@ -28,8 +28,8 @@ def options_for_worker(arguments: list[str]) -> list[str]:
     while index < len(arguments):
         word = arguments[index]
         skipped = _LOCAL_ONLY_AFTER_XCLANG.get(arguments[index + 1]) if word == "-Xclang" else _LOCAL_ONLY.get(word)
-        if not skipped:  # the driver keeps a file's ID from the compiler proper when the file is preprocessed
-            kept += ["-Xclang", word] if word.startswith("-cuid=") else [word]
+        if not skipped and not word.startswith(("-D", "-U")):
+            kept.append(word)
         index += skipped or 1
     return kept
 
@@ -51,8 +51,9 @@ def through_distcc(launcher: list[str], compiler: str, arguments: list[str]) -> 
             shutil.copyfile(source, whole)
         elif status := subprocess.call([compiler, *options, "-E", source, "-o", whole]):
             return status
-        spelt = "--language=ir" if language == "ir" else "--language=hip-cpp-output"
-        return subprocess.call([*launcher, compiler, *options_for_worker(options), spelt, "-c", whole, "-o", output])
+        # Not `hip-cpp-output`: the driver takes that for a bundle of passes, and compiles a plain file as empty.
+        remote = [*options_for_worker(options), "-nogpuinc", "-undef", f"--language={language}"]
+        return subprocess.call([*launcher, compiler, *remote, "-c", whole, "-o", output])
     finally:
         whole.unlink(missing_ok=True)
 

@@ -41,6 +41,7 @@ def audit(contents: Contents, machine: Machine, environment: Mapping[str, str], 
         if extensions and path not in extensions:
             continue  # package data, which may be for any platform and may never be loaded
         audit_code.check_soundness(path, library.units, findings)
+        audit_code.check_not_hollow(path, library, findings)
         audit_code.check_evenness(path, library, findings)
         if library.elf.type == ET_DYN and library.elf.machine != EM_AMDGPU:
             uses_torch = runtimes.links_torch(library.dynamic.needed)

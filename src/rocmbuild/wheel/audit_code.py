@@ -48,6 +48,17 @@ def _check_wave_size(path: str, units: Sequence[Unit], target: BuiltTarget, find
         )
 
 
+def check_not_hollow(path: str, library: Library, findings: Findings) -> None:
+    """Code objects with no kernel in them would pass for every target."""
+    codes = [code for unit in library.units for code in unit]
+    hollow = codes and not any(code.kernels or code.opaque for code in codes)
+    if hollow and any(symbol.name == "__hipRegisterFunction" for symbol in library.imports):
+        findings.refuse(
+            f"{path} registers kernels, but its device code has none",
+            "look for an #if that hides them from the device pass, such as one on __HIP_DEVICE_COMPILE__",
+        )
+
+
 def check_evenness(path: str, library: Library, findings: Findings) -> None:
     """Warn of a kernel that the host can launch and some target lacks. The host may know better than to launch it."""
     lacking: dict[str, set[str]] = {}
