@@ -46,7 +46,7 @@ def test_a_target_missing_from_one_linked_file(job, yard):
 
 def test_kernels_that_only_the_host_pass_saw(job, yard):
     library = yard.hip_library(
-        "gfx942", f"#ifndef __HIP_DEVICE_COMPILE__\n{OTHER_KERNEL}\n#endif\n__device__ int kept;"
+        "gfx942", f"#ifndef __HIP_DEVICE_COMPILE__\n{OTHER_KERNEL}\n#endif\n__attribute__((device)) int kept;"
     )
     assert "registers kernels, but its device code has none" in refused(job.add_library(library, "gfx942"))
 
