@@ -73,7 +73,7 @@ def _is_gpu(header: str) -> bool:
 
 def _folder_of(package: str, machine: Machine) -> Path | None:
     """The build environment's, which `rocmbuild wheel` names in PYTHONPATH alone, and otherwise the user's."""
-    folders = (*os.environ.get("PYTHONPATH", "").split(os.pathsep), *sys.path, *machine.python.site_packages)
+    folders = (*os.environ.get("PYTHONPATH", "").split(os.pathsep), *sys.path, *map(str, machine.python.site_packages))
     inits = (Path(folder, package, "__init__.py") for folder in folders if folder)
     return next((init.absolute().parent for init in filter(os.path.isfile, inits)), None)
 

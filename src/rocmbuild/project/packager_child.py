@@ -66,7 +66,7 @@ def main() -> int:
     def with_native_files(self: sdist, base_dir: str, files: list[str]) -> None:
         make_release_tree(self, base_dir, sorted({*files, *request["native"]}))
 
-    sdist.make_release_tree = with_native_files  # type: ignore[method-assign,assignment]
+    sdist.make_release_tree = with_native_files  # type: ignore[method-assign]
     guide_discovery(request["project"], request["tops"])
     try:
         getattr(build_meta, request["hook"])(request["output"])
