@@ -124,7 +124,7 @@ def is_refused(case: Case, scratch: Path) -> str:
 
 
 def compiles_samples(case: Case, scratch: Path) -> str:
-    """The whole build takes days of CPU, so compile the smallest kernel of each generator with the Plan's flags."""
+    """The whole build takes days of CPU, so compile the plainest kernel of each generator with the Plan's flags."""
     request = Request(command_line={"targets": ",".join(case.targets)})
     with open_source(case.source, request) as root, planned_any(survey(root, request), request) as plan:
         assert isinstance(plan, Plan)
@@ -132,7 +132,9 @@ def compiles_samples(case: Case, scratch: Path) -> str:
         generated = [source for source in planned.extension.sources if source.parent.name == "build"]
         require(len(generated) > 2700, f"the plan lists only {len(generated)} generated sources")
         generators = ("fmha_fwd_d32_", "fmha_fwd_appendkv_d32_", "fmha_fwd_splitkv_d32_", "fmha_bwd_dot_do_o_d32_")
-        samples = tuple(min(source for source in generated if source.name.startswith(stem)) for stem in generators)
+        # In a file's name, `_nbias` or `_nmask` is a feature that it leaves out.
+        generated.sort(key=lambda source: (-source.name.count("_n"), source.name))
+        samples = tuple(next(source for source in generated if source.name.startswith(stem)) for stem in generators)
         sample = replace(planned, extension=replace(planned.extension, sources=samples))
         (library,) = map(read_library, build_libraries(replace(plan, extensions=(sample,))).values())
     require(len(library.kernels) >= len(samples), f"{len(samples)} files gave {len(library.kernels)} kernels")
