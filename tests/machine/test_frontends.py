@@ -110,6 +110,7 @@ class User:
             "PIP_CONFIG_FILE": os.devnull,
             "PIP_COMPILE": "0",
             "UV_PYTHON": str(self.python),
+            "UV_NO_WRAP": "1",  # xdist sets COLUMNS, and uv would then fold the messages that are checked
             "ROCMBUILD_TARGETS": "gfx1100",
             # Every test compiles the same file, so they share a build folder.
             "ROCMBUILD_BUILD_DIR": str(wheelhouse.parent / "frontend-builds"),
