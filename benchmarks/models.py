@@ -4,6 +4,7 @@
 torch's own fused attention (SDPA).
 """
 
+import argparse
 import importlib.util
 import sys
 from collections.abc import Callable
@@ -65,15 +66,18 @@ def measure(models: dict[str, Any]) -> dict[tuple[str, str], tuple[float, int]]:
 
 
 def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--models", nargs="+", choices=list(MODELS), default=list(MODELS))
+    names = parser.parse_args().models
     transformers.logging.set_verbosity_error()
     for package in ("causal_conv1d", "mamba_ssm"):
         if importlib.util.find_spec(package):
             sys.exit(f"{package} is installed, so transformers would not take its torch path. Use another environment.")
     print(f"{describe_machine()}, transformers {transformers.__version__}, {LAYERS} layers")
-    models = {name: build(name) for name in MODELS}
+    models = {name: build(name) for name in names}
     before = measure(models)
     rocmbuild_kernels.enable(replace=True)
-    for name in ("lfm2", "llama"):
+    for name in models.keys() - {"mamba"}:
         models[name].set_attn_implementation("rocmbuild")
     print_header(["model", "task", "torch ms", "ours ms", "speed-up", "torch MiB", "ours MiB"])
     for key, (time, memory) in measure(models).items():
