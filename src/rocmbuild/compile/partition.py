@@ -14,11 +14,15 @@ import subprocess
 import sys
 from collections import Counter
 from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
 
-# A module of n times this many instructions gets the square root of n parts: more parts repeat more shared work.
-_INSTRUCTIONS_FOR_ONE_PART = 2000
+# A module of n times this weight gets the square root of n parts: more parts repeat more shared work.
+_WEIGHT_OF_ONE_PART = 500
+# Called code is simplified once, before it is inlined, and library wrappers then all but vanish.
+_CALLED_CODE_DISCOUNT = 8
+_LINKS_AT_ONCE = 4  # every part waits for this step, so it is worth a moment over the job count
 
 _NAME = rb'@(?:[-\w$.]+|"[^"]*")'
 _NAMES = re.compile(_NAME)
@@ -88,29 +92,35 @@ def _read_variable(line: bytes, module: Module) -> None:
         module.references[name] = Counter(named)
 
 
-def inlined_lengths(module: Module) -> list[int]:
-    """Each kernel's instructions once all that it calls is inlined, which is what compiling it costs."""
+def weights(module: Module) -> list[int]:
+    """A guess at what each kernel costs to compile, in instructions."""
     known: dict[bytes, int] = {}
 
-    def length(name: bytes) -> int:
+    def called(name: bytes) -> int:
         if name not in known:
             known[name] = 0  # for a recursive call
             calls = module.references.get(name, Counter()).items()
-            known[name] = module.lengths.get(name, 0) + sum(count * length(callee) for callee, count in calls)
+            known[name] = sum(count * (module.lengths.get(callee, 0) + called(callee)) for callee, count in calls)
         return known[name]
 
-    return [length(kernel) for kernel in module.kernels]
+    return [module.lengths[kernel] + called(kernel) // _CALLED_CODE_DISCOUNT for kernel in module.kernels]
 
 
-def group(lengths: list[int], most: int) -> list[list[int]]:
-    """Runs of about equal length. Neighbours are instances of one template, so they share most of what they call."""
-    total = sum(lengths)
-    count = max(1, min(most, len(lengths), math.isqrt(total // _INSTRUCTIONS_FOR_ONE_PART)))
+def group(weights: list[int], most: int) -> list[list[int]]:
+    """Cut the kernels into runs of about equal weight, and deal those out.
+
+    Neighbours are instances of one template, so a run shares most of what it calls. But weights cannot see how far
+    loops unroll, so where there are many parts, each takes several runs from all over the file.
+    """
+    total = sum(weights)
+    count = max(1, min(most, len(weights), math.isqrt(total // _WEIGHT_OF_ONE_PART)))
+    runs = count * max(1, count // 8)
     groups: list[list[int]] = [[] for _ in range(count)]
     before = 0
-    for index, length in enumerate(lengths):
-        groups[min(count - 1, (2 * before + length) * count // max(1, 2 * total))].append(index)
-        before += length
+    for index, weight in enumerate(weights):
+        run = min(runs - 1, (2 * before + weight) * runs // max(1, 2 * total))
+        groups[run % count].append(index)
+        before += weight
     return [members for members in groups if members]
 
 
@@ -125,22 +135,21 @@ def selection(module: Module, members: list[int]) -> bytes:
     return b"".join(lines)
 
 
-def cut(tools: Path, bitcode: Path, most: int) -> Iterable[bytes]:
+def cut(tools: Path, bitcode: Path, most: int) -> list[bytes]:
     with subprocess.Popen([tools / "llvm-dis", bitcode, "-o", "-"], stdout=subprocess.PIPE) as text:
         assert text.stdout
         try:
             module = read_module(text.stdout)
-            groups = group(inlined_lengths(module), most)
+            groups = group(weights(module), most)
         except (Unsafe, RecursionError) as reason:
             print(f"compiled whole, because {reason}")
             text.kill()
             groups = []
     if len(groups) < 2 or text.returncode:
-        yield bitcode.read_bytes()
-        return
-    for members in groups:
-        command = [str(tools / "llvm-link"), "--only-needed", "-", str(bitcode), "-o", "-"]
-        yield subprocess.run(command, input=selection(module, members), stdout=subprocess.PIPE, check=True).stdout
+        return [bitcode.read_bytes()]
+    link = [str(tools / "llvm-link"), "--only-needed", "-", str(bitcode), "-o", "-"]
+    with ThreadPoolExecutor(_LINKS_AT_ONCE) as pool:
+        return list(pool.map(lambda members: subprocess.check_output(link, input=selection(module, members)), groups))
 
 
 def main(tools: Path, bitcode: Path, *parts: Path) -> None:
