@@ -32,6 +32,8 @@ from rocmbuild.plan import Plan, PlannedExtension
 from rocmbuild.project.model import Extension
 from rocmbuild.targets import Target
 
+_CODE_GENERATION = 12  # a first guess at how many times longer than parsing it takes
+
 
 @dataclass(frozen=True)
 class HipFiles:
@@ -89,7 +91,7 @@ class HipFiles:
             self.layout, stage, unit, self._compilers["device" if target else "host"], output,
             extra=[*self._pass_over(unit, target), *options, *(_list_headers(output) if target else ())],
             target=target.id if target else "",
-            passes=4 if stage is Stage.DEVICE else 1,
+            passes=_CODE_GENERATION if stage is Stage.DEVICE else 1,
             header=self._header_for(unit, target),
         )  # fmt: skip
         return self.compiled.add(job, linked=target is None)
@@ -117,7 +119,7 @@ class HipFiles:
         targets = ", ".join(target.id for target in self.planned.targets)
         job = compile_job(
             self.layout, Stage.WHOLE, unit, self._compilers["both"], f"{unit.stem}.o",
-            extra=extra, target=targets, after=scans, passes=1 + 4 * len(scans),
+            extra=extra, target=targets, after=scans, passes=1 + _CODE_GENERATION * len(scans),
         )  # fmt: skip
         self.compiled.add(job, linked=True)
 
@@ -180,7 +182,7 @@ class HipFiles:
             output = f"{piece.removesuffix('.bc')}.o"
             command = f"if [ -s {piece} ]; then {CACHED} {compiler} -c {piece} -o {output}; else : > {output}; fi"
             inputs = (piece, self.layout.toolchain_stamp)
-            cost = 4 * unit.cost / len(pieces)
+            cost = _CODE_GENERATION * unit.cost / len(pieces)
             yield Job(Stage.PART, unit.name, command, (output,), inputs, target.id, cost, locator=locator)
 
     def _embed(self, bundles: dict[str, str]) -> Job:

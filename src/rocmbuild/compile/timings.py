@@ -11,7 +11,6 @@ from pathlib import Path
 
 from rocmbuild.compile.job import Job
 from rocmbuild.compile.layout import Layout
-from rocmbuild.compile.progress import duration
 
 _SLOWEST_SHOWN = 5
 
@@ -66,8 +65,8 @@ def table(spans: Sequence[Span], wall: float, parallel: int) -> list[str]:
         by_file[span.job.subject] += span.seconds
     total = sum(by_stage.values())
     lines = [
-        f"{duration(total)} of jobs in {duration(wall)}; {total / max(wall * parallel, 1e-9):.0%} of {parallel} job "
-        f"slots busy; longest chain {duration(longest_chain(spans))}"
+        f"{total:.1f} s of jobs in {wall:.1f} s; {total / max(wall * parallel, 1e-9):.0%} of {parallel} job "
+        f"slots busy; longest chain {longest_chain(spans):.1f} s"
     ]
     for title, totals, count in (("by stage", by_stage, None), ("slowest files", by_file, _SLOWEST_SHOWN)):
         rows = sorted(totals.items(), key=lambda row: -row[1])[:count]
