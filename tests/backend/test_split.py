@@ -126,10 +126,15 @@ def test_kernels_that_share_state_stay_together(write_project, build, case):
 
 @pytest.mark.parametrize("lengths", [[10], [1, 1, 1], [9000] * 100, [10**6, 1, 1, 1], [0, 0], list(range(2000))])
 def test_every_kernel_is_in_one_part_and_parts_are_balanced(lengths):
-    groups = partition.group(lengths, 24)
+    groups = partition.group(lengths, [0] * len(lengths), 24)
     assert sorted(index for members in groups for index in members) == list(range(len(lengths)))
     assert len(groups) <= 24
     assert max(sum(lengths[i] for i in members) for members in groups) <= sum(lengths) / len(groups) + 3 * max(lengths)
+
+
+def test_cuts_fall_where_kernels_stop_sharing_code():
+    novelties = [5000 if index in (0, 23, 52, 77) else 0 for index in range(100)]
+    assert [members[0] for members in partition.group([1000] * 100, novelties, 4)] == [0, 23, 52, 77]
 
 
 START = """\

@@ -13,7 +13,7 @@ from rocmbuild.targets import Target
 _KNOWN_CLANGS = range(19, 23)
 
 # The steps are wide, so that adding a file seldom compiles the others again.
-_PARTS_BY_FILES = {4: 24, 8: 12, 32: 6, 128: 2}
+_PARTS_BY_FILES = {4: 24, 8: 12, 32: 4, 128: 2}
 
 # These change the driver's own steps, or the form of what it makes.
 _DRIVER_OPTIONS = (
