@@ -17,7 +17,7 @@ _LABELS, _BARS, _LINE = 290, 400, 26
 
 
 def drawing(readme: str) -> str:
-    rows = [(row["what"], float(row["ratio"])) for row in _ROW.finditer(readme)]
+    rows = [(re.sub(r"\[(.*?)\]\(.*?\)", r"\1", row["what"]), float(row["ratio"])) for row in _ROW.finditer(readme)]
     unit, height = _BARS / max(ratio for _, ratio in rows), _LINE * (len(rows) + 1) + 8
     parts = ['<rect width="100%" height="100%" fill="white"/>']
     for index, (what, ratio) in enumerate(rows):

@@ -10,10 +10,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from devtools import archive_key
+from devtools import archive_key, mirror
 from devtools.console import DevError, call, output
 
-DEFAULT_MIRROR = "http://ftp.debian.org/debian"
 ROCM_PACKAGES = "hipcc rocm* libamd* libhsa* libhip* libroc*"
 _FOLDERS = (
     *("etc/apt/apt.conf.d", "etc/apt/preferences.d", "etc/apt/trusted.gpg.d"),
@@ -90,7 +89,7 @@ def for_suites(root: Path, suites: Sequence[str], cache: Path) -> Apt:
             "the private toolchain needs Debian or Ubuntu on x86-64",
             "install ROCm's HIP SDK with your package manager, and use --toolchain system",
         )
-    address = mirror()
+    address = mirror.find(cache)
     key = _archive_key(address, cache)
     apt = Apt(root)
     apt.configure([f"deb {address} {suite} main" for suite in suites])
@@ -104,23 +103,6 @@ def network_settings(dump: str) -> list[str]:
     """The lines of `apt-config dump` that say how to reach a mirror. Hooks and extra indexes stay behind."""
     wanted = re.compile(r'Acquire::(https?::|Check-|Force|Retries|Max-|Min-)\S* ".+";', re.I)
     return [line for line in dump.splitlines() if wanted.fullmatch(line)]
-
-
-def mirror() -> str:
-    if chosen := os.environ.get("ROCMBUILD_DEV_MIRROR"):
-        return chosen
-    return debian_mirror_in(
-        output(["apt-get", "indextargets", "--no-release-info", "--format", "$(REPO_URI) $(RELEASE)"])
-    )
-
-
-def debian_mirror_in(sources: str) -> str:
-    """The host's own Debian mirror. Vendors' repositories are often called /debian too, so the suite must fit."""
-    suites = "bullseye|bookworm|trixie|forky|duke|sid|oldstable|stable|testing|unstable"
-    found = re.findall(rf"^(https?://\S+/debian)/ (?:{suites})-updates$", sources, re.M)
-    found += re.findall(r"^(https?://\S+/debian)/ (?:sid|unstable)$", sources, re.M)
-    found += re.findall(rf"^(https?://[^/]+\.debian\.org/debian)/ (?:{suites})$", sources, re.M)
-    return str(found[0]) if found else DEFAULT_MIRROR
 
 
 def _archive_key(address: str, cache: Path) -> Path:

@@ -5,12 +5,12 @@ import subprocess
 
 import pytest
 
-from devtools import apt, archive_key, root
+from devtools import apt, archive_key, mirror, root
 from devtools.console import DevError
 
 
 @pytest.mark.parametrize(
-    ("sources", "mirror"),
+    ("sources", "address"),
     [
         (
             "https://vendor.example/linux/debian/ bookworm\nhttp://near.example/debian-security/ bookworm-security\n"
@@ -18,12 +18,12 @@ from devtools.console import DevError
             "http://near.example/debian",
         ),
         ("https://near.example/pub/debian/ sid\n", "https://near.example/pub/debian"),
-        ("http://near.example/ubuntu/ noble-updates\nhttps://vendor.example/debian/ stable\n", apt.DEFAULT_MIRROR),
-        ("", apt.DEFAULT_MIRROR),
+        ("http://near.example/ubuntu/ noble-updates\nhttps://vendor.example/debian/ stable\n", None),
+        ("", None),
     ],
 )
-def test_the_hosts_debian_mirror_is_used_and_a_vendors_repository_is_not(sources, mirror):
-    assert apt.debian_mirror_in(sources) == mirror
+def test_the_hosts_debian_mirror_is_used_and_a_vendors_repository_is_not(sources, address):
+    assert mirror.debian_mirror_in(sources) == address
 
 
 def test_apts_network_settings_carry_over_and_its_hooks_do_not():
