@@ -17,7 +17,7 @@ from rocmbuild.binary import read_bundles, read_code_object, read_library
 from rocmbuild.compile import partition
 from rocmbuild.compile.precompiled import shared_starts
 
-COUNT = 24
+COUNT = 72
 MANY = f"""\
 #include <hip/hip_runtime.h>
 #include <utility>
@@ -77,9 +77,8 @@ def parts_made():
     return sum(path.stat().st_size > 0 for path in Path(os.environ["ROCMBUILD_BUILD_DIR"]).rglob("*.gfx*/*.bc"))
 
 
-@pytest.mark.toolchains
 @pytest.mark.skipif(os.environ.get("ROCMBUILD_DEV_TOOLCHAIN") == "bookworm", reason="HIP 5.2 is refused")
-@pytest.mark.parametrize("target", ["gfx942", "gfx1100"])
+@pytest.mark.parametrize("target", ["gfx942", pytest.param("gfx1100", marks=pytest.mark.toolchains)])
 def test_parts_equal_the_whole_and_run(write_project, build, tmp_path, target):
     root = write_project({"pyproject.toml": pyproject(device_flags=["-ffast-math"]), "k.hip": MANY})
     whole = code_object(build(root, "--split", "off", targets=target))
