@@ -6,8 +6,9 @@ import re
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
+from rocmbuild.directives import read_source
 from rocmbuild.errors import Findings
-from rocmbuild.project.includes import follow, read, search_path
+from rocmbuild.project.includes import follow, search_path
 
 if TYPE_CHECKING:
     from rocmbuild.plan import Plan
@@ -30,7 +31,7 @@ def check(plan: Plan, findings: Findings) -> None:
     places = [
         f"{str(file).removeprefix(f'{stage}/')}:{line}: {what}"
         for file in files
-        for line, what in doubtful_uses(read(file).decode("latin-1"))
+        for line, what in doubtful_uses(read_source(file))
     ]
     if places:
         more = [f"and {len(places) - _SHOWN} more"] * (len(places) > _SHOWN)

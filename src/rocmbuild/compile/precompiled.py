@@ -13,6 +13,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from functools import lru_cache
 from pathlib import Path
 
+from rocmbuild.directives import Directive, decode, lines
+
 Headers = tuple[str, ...]
 
 _FEWEST_FILES = 3  # making one costs about as much as two files save
@@ -20,8 +22,6 @@ _SLOW = re.compile(r"(torch|ATen|c10|hipcub|rocprim|thrust|pybind11)/")
 # All of these may be included twice, as they will be.
 _GUARDED = re.compile(rf"{_SLOW.pattern}.*|hip/.*|(?!cassert$)[a-z_]+")
 _ALWAYS_DEFINED = ("USE_ROCM", "__HIP_PLATFORM_AMD__", "__HIPCC__")
-_COMMENT = re.compile(r"//[^\n]*|/\*.*?(\*/|\Z)", re.DOTALL)
-_DIRECTIVE = re.compile(r'#\s*(\w+)\s*([<"]?)([^>"]*)[>"]?')
 _HEAD = 8192
 _DEEPEST = 8
 
@@ -42,20 +42,16 @@ def shared_starts(sources: Sequence[Path], include_dirs: Sequence[Path]) -> Mapp
 
 
 @lru_cache(maxsize=64)
-def _head_of(path: Path) -> list[str]:
-    with path.open(errors="replace") as file:
-        return [line for line in map(str.strip, _COMMENT.sub(" ", file.read(_HEAD)).splitlines()) if line]
+def _head_of(path: Path) -> list[Directive]:
+    with path.open("rb") as file:
+        return list(lines(decode(file.read(_HEAD))))
 
 
 def _leading(path: Path, include_dirs: tuple[Path, ...], depth: int) -> Iterator[str]:
     """The library headers included before anything else that could change their meaning."""
     active: list[bool] = []
     for line in _head_of(path):
-        if not (match := _DIRECTIVE.fullmatch(line)):
-            if all(active):
-                return
-            continue
-        directive, quote, name = match[1], match[2], match[3].strip()
+        directive, name = line
         if directive in ("ifdef", "ifndef") and name in _ALWAYS_DEFINED:
             active.append(directive == "ifdef")
         elif directive == "else" and active:
@@ -65,9 +61,10 @@ def _leading(path: Path, include_dirs: tuple[Path, ...], depth: int) -> Iterator
         elif directive.startswith(("if", "el")):
             return
         elif all(active) and (directive, name) != ("pragma", "once"):
-            if directive != "include" or not quote:
+            if directive != "include" or not line.included:
                 return
-            folders = (path.parent, *include_dirs) if quote == '"' else include_dirs
+            name, quoted = line.included
+            folders = (path.parent, *include_dirs) if quoted else include_dirs
             if own := next((folder / name for folder in folders if (folder / name).is_file()), None):
                 yield from _leading(own, include_dirs, depth - 1) if depth else ()
                 return

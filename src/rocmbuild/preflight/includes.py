@@ -7,22 +7,19 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
-from rocmbuild.probes.system import read
+from rocmbuild.directives import directives, read_source
 
 Truth = bool | None  # None: it cannot be told
-
-_COMMENT = re.compile(r"""//[^\n]*|/\*.*?\*/|R"(\w*)\(.*?\)\1"|("(?:\\.|[^"\\\n])*")""", re.DOTALL)
-_DIRECTIVE = re.compile(r"^[ \t]*#[ \t]*(\w+)[ \t]*(.*)", re.MULTILINE)
 
 
 def certain_includes(text: str, macros: Mapping[str, bool]) -> Iterator[str]:
     """The headers that are included whatever the macros that `macros` does not mention may be."""
-    directives = _DIRECTIVE.findall(_COMMENT.sub(lambda match: match[2] or " ", text.replace("\\\n", "")))
+    found = directives(text)
     branches: list[list[Truth]] = []  # for each open #if, its conditions so far
-    for index, (name, rest) in enumerate(directives):
-        rest = rest.strip()
+    for index, directive in enumerate(found):
+        name, rest = directive
         if name in ("if", "ifdef", "ifndef"):
-            following = directives[index + 1 : index + 2]
+            following = found[index + 1 : index + 2]
             is_guard = name == "ifndef" and any(d == "define" and r.split()[:1] == [rest] for d, r in following)
             condition = {"if": rest, "ifdef": f"defined {rest}", "ifndef": f"!defined {rest}"}[name]
             branches.append([True if is_guard and index < 2 else _evaluate(condition, macros)])
@@ -30,8 +27,13 @@ def certain_includes(text: str, macros: Mapping[str, bool]) -> Iterator[str]:
             branches[-1].append(True if name == "else" else _evaluate(rest, macros) if name == "elif" else None)
         elif name == "endif" and branches:
             branches.pop()
-        elif name == "include" and all(last and all(c is False for c in earlier) for *earlier, last in branches):
-            yield from re.findall(r'^[<"]([^>"]+)', rest)
+        elif (header := directive.included) and all(map(_is_taken, branches)):
+            yield header.name
+
+
+def _is_taken(conditions: list[Truth]) -> bool:
+    *earlier, last = conditions
+    return last is True and all(condition is False for condition in earlier)
 
 
 def _evaluate(condition: str, macros: Mapping[str, bool]) -> Truth:
@@ -64,7 +66,7 @@ def unresolved(
     queue = [str(source) for source in sources]
     seen, missing = set(queue), dict[str, Path]()
     for file in queue:
-        for header in certain_includes(read(Path(file), 1 << 24), macros):
+        for header in certain_includes(read_source(file), macros):
             names = spellings(header)
             # Strings, because torch's headers make this thousands of look-ups.
             paths = (f"{folder}/{name}" for folder in (file.rpartition("/")[0], *folders) for name in names)

@@ -3,17 +3,15 @@
 from __future__ import annotations
 
 import os
-import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
+from rocmbuild.directives import directives, read_source
 from rocmbuild.errors import Findings
 from rocmbuild.project.model import Extension
 from rocmbuild.user_flags.options import read_options
 from rocmbuild.user_flags.sorting import INCLUDE_OPTIONS
-
-_INCLUDE = re.compile(rb'^[ \t]*#[ \t]*include[ \t]*["<]([^">\n\0]+)', re.MULTILINE)
 
 
 @dataclass(frozen=True)
@@ -38,7 +36,7 @@ def follow(files: Iterable[Path], folders: Iterable[Path]) -> Reached:
     queue, searched = list(dict.fromkeys(map(str, files))), list(dict.fromkeys(map(str, folders)))
     seen, elsewhere = set(queue), set()
     for file in queue:
-        for name in map(os.fsdecode, _INCLUDE.findall(read(Path(file)))):
+        for name, _ in filter(None, (each.included for each in directives(read_source(file)))):
             # Strings, because a vendored template library makes this thousands of look-ups.
             paths = (os.path.normpath(f"{folder}/{name}") for folder in (file.rpartition("/")[0], *searched))
             found = dict.fromkeys(filter(os.path.isfile, paths))
@@ -47,11 +45,3 @@ def follow(files: Iterable[Path], folders: Iterable[Path]) -> Reached:
             queue += [path for path in found if path not in seen]
             seen.update(found)
     return Reached(list(map(Path, queue)), elsewhere)
-
-
-def read(path: Path) -> bytes:
-    """A file that cannot be read is left for the compiler to report."""
-    try:
-        return path.read_bytes()
-    except OSError:
-        return b""

@@ -8,11 +8,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from rocmbuild.directives import Directive, decode, directives
 from rocmbuild.project.model import HEADER_SUFFIXES, Extension
 
-# Conditions are not evaluated: a header that is reached needlessly costs a copy, and one that is missed breaks a build.
-_INCLUDE = re.compile(rb'(?:#[ \t]*include(?:_next)?|__has_include[ \t]*\()[ \t]*(?:"([^"\n]+)"|<([^>\n]+)>)')
-_COMPUTED_INCLUDE = re.compile(rb"#[ \t]*include[ \t]+[A-Za-z_]\w*(?:\(.*\))?[ \t]*(?://.*)?\r?\n")
 _INCLUDABLE = HEADER_SUFFIXES | {".cu", ".def"}
 _PATH_OPTION = re.compile(r"(-I|-isystem|-iquote|-idirafter|-include$)(.*)", re.DOTALL)
 
@@ -59,10 +57,11 @@ def reach(extension: Extension, stage: Path, system_folders: Sequence[Path]) -> 
             continue
         seen.add((path, wanted))
         content = path.read_bytes()
-        includes = dict(finder.includes(path, content))
+        found = directives(decode(content))
+        includes = dict(finder.includes(path, found))
         as_it_is = path.suffix == ".hip" and not extension.cuda_api
         files[path] = File(path, content, tuple(includes), wanted and not as_it_is)
-        pending += [(header, wanted) for header in (*includes.values(), *finder.computed_includes(path, content))]
+        pending += [(header, wanted) for header in (*includes.values(), *finder.computed_includes(path, found))]
     return list(files.values())
 
 
@@ -80,17 +79,18 @@ class _Finder:
     _found: dict[tuple[Path | None, str], Path | None] = field(default_factory=dict)
     _listed: set[Path] = field(default_factory=set)
 
-    def includes(self, path: Path, content: bytes) -> Iterator[tuple[str, Path]]:
-        for quoted, angled in _INCLUDE.findall(content):
-            key = (path.parent if quoted else None, os.fsdecode(quoted or angled))
+    def includes(self, path: Path, found: list[Directive]) -> Iterator[tuple[str, Path]]:
+        """Conditions are not evaluated: a header reached needlessly costs a copy, and one missed breaks a build."""
+        for name, quoted in filter(None, (header for each in found for header in (each.included, *each.tested))):
+            key = (path.parent if quoted else None, name)
             if key not in self._found:
                 self._found[key] = self._find(*key)
             if header := self._found[key]:
-                yield (quoted or angled).decode("latin-1"), header
+                yield os.fsencode(name).decode("latin-1"), header
 
-    def computed_includes(self, path: Path, content: bytes) -> Iterator[Path]:
+    def computed_includes(self, path: Path, found: list[Directive]) -> Iterator[Path]:
         """`#include MACRO` may name any header that the compiler can find, so all of them count as reached."""
-        if _COMPUTED_INCLUDE.search(content):
+        if any(each.name == "include" and not each.included for each in found):
             for folder in sorted({path.parent, *self.folders} - self._listed):
                 self._listed.add(folder)
                 if folder.is_relative_to(self.stage):
