@@ -54,8 +54,7 @@ class Findings:
 
     def warn(self, what: str, fix: str = "", cause: str = "") -> None:
         """Record an assumption that may be wrong, and how to change it."""
-        if (warning := Problem(what, fix, cause)) not in self.warnings:
-            self.warnings.append(warning)
+        self.add_warnings([Problem(what, fix, cause)])
 
     def note(self, text: str) -> None:
         """Record a choice made for the user."""
@@ -66,6 +65,11 @@ class Findings:
         for problem in problems:
             if problem not in self.problems:
                 self.problems.append(problem)
+
+    def add_warnings(self, warnings: Iterable[Problem]) -> None:
+        for warning in warnings:
+            if warning not in self.warnings:
+                self.warnings.append(warning)
 
     @contextmanager
     def collecting(self) -> Iterator[None]:
@@ -80,14 +84,19 @@ class Findings:
             raise BuildError(*self.problems)
 
 
-def nearest(word: str, candidates: Iterable[str]) -> str | None:
+def nearest(word: str, candidates: Iterable[str], likeness: float = 0.6) -> str | None:
     """The candidate that `word` is most likely a misspelling of."""
-    return next(iter(difflib.get_close_matches(word, list(candidates), n=1, cutoff=0.6)), None)
+    return next(iter(difflib.get_close_matches(word, list(candidates), n=1, cutoff=likeness)), None)
 
 
 def say(text: str) -> None:
     """Print progress. It goes to stderr, so that stdout holds results alone."""
     print(f"rocmbuild: {text}", file=sys.stderr, flush=True)
+
+
+def say_warnings(warnings: Iterable[Problem]) -> None:
+    for warning in warnings:
+        print(warning.render("warning"), file=sys.stderr, flush=True)
 
 
 _SYSTEM_FIXES = {

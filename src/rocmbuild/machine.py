@@ -18,6 +18,11 @@ def dotted(version: Version | None) -> str:
     return ".".join(map(str, version)) if version else "unknown"
 
 
+def dotted_or_none(version: Version | None) -> str | None:
+    """For JSON, where a version that is not known is null."""
+    return dotted(version) if version else None
+
+
 @dataclass(frozen=True)
 class Rocm:
     """One ROCm install. Every part comes from the same one."""

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import sys
 from typing import Any
 
-from rocmbuild.errors import say
+from rocmbuild.errors import say, say_warnings
 from rocmbuild.machine import dotted
 from rocmbuild.plan import Plan, PlannedExtension
 from rocmbuild.targets import Target
@@ -17,8 +16,7 @@ def announce(plan: Plan) -> None:
     """Say what is about to be built, and each choice that was made for the user."""
     for line in (*_headline(plan), *plan.notes):
         say(line)
-    for warning in plan.warnings:
-        print(warning.render("warning"), file=sys.stderr, flush=True)
+    say_warnings(plan.warnings)
 
 
 def as_text(plan: Plan) -> str:

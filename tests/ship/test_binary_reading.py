@@ -11,7 +11,7 @@ import pytest
 import zstandard
 from shipyard import KERNEL
 
-from rocmbuild.binary import Elf, Malformed, bundle_size, read_bundle, read_bundles, read_code_object, read_library
+from rocmbuild.binary import Elf, Malformed, read_bundle, read_bundles, read_code_object, read_library
 from rocmbuild.binary.dynamic import Exports, read_defined_versions
 from rocmbuild.binary.library import skim_library
 
@@ -66,13 +66,6 @@ def test_every_compressed_header_and_method(yard, version, method):
     plain = fatbin(yard.hip_library())
     section = compressed(plain, version, method) + bytes(100) + compressed(plain, version, method) + bytes(7)
     assert [found.entries for found in read_bundles(section)] == [read_bundle(plain).entries] * 2
-
-
-def test_the_size_of_a_bundle_from_its_address(yard):
-    plain = fatbin(yard.hip_library())
-    for data in (plain[: read_bundle(plain).size], compressed(plain, 3, 1)):
-        memory = data + b"\xff" * 64
-        assert bundle_size(lambda offset, size, memory=memory: memory[offset : offset + size]) == len(data)
 
 
 def link_parts(yard, *parts, flags=()):

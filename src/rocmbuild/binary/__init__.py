@@ -4,7 +4,7 @@ Nothing here runs or loads what it reads, and any damage is reported as `Malform
 """
 
 from rocmbuild.binary.bounds import Malformed, map_file
-from rocmbuild.binary.bundle import Bundle, bundle_size, read_bundle, read_bundles
+from rocmbuild.binary.bundle import Bundle, read_bundle, read_bundles
 from rocmbuild.binary.code_object import CodeObject, Kernel, read_code_object
 from rocmbuild.binary.elf import Elf
 from rocmbuild.binary.library import DeviceCode, Library, read_library
@@ -17,7 +17,6 @@ __all__ = [
     "Kernel",
     "Library",
     "Malformed",
-    "bundle_size",
     "map_file",
     "read_bundle",
     "read_bundles",

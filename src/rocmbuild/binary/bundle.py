@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from rocmbuild.binary.bounds import LARGEST, Malformed, check_expansion, skip_padding, take, unpack
@@ -21,8 +21,6 @@ _COMPRESSED_HEADERS = {1: ("<8xI", 20), 2: ("<8xII", 24), 3: ("<8xQQ", 32)}
 _VERSION_1 = re.compile(COMPRESSED_MAGIC + rb"\x01\0[\0\x01]\0")
 # An offload kind, a triple whose fourth field is empty or "unknown", and the target, which may hold dashes.
 _DEVICE_ID = re.compile(r"(?:hip|hipv4|hcc)-[^-]+-amd-amdhsa-(?:unknown-|-)?([!-~]+)")
-
-Reader = Callable[[int, int], "bytes | memoryview"]
 
 
 class Entry(NamedTuple):
@@ -74,26 +72,13 @@ def read_targets(section: memoryview) -> Iterator[list[str]]:
             header, size, _ = _compressed_sizes(data)
             size = size or _size_of_version_1(data)
             data = memoryview(_inflate(data, header, size, 4 * INDEX_LIMIT))
-        slots, index_size = _read_index(_reader(data))
+        slots, index_size = _read_index(data)
         yield [match[1] for slot in slots if (match := _DEVICE_ID.fullmatch(slot.id))]
         offset += size or _end(slots, index_size)
 
 
-def bundle_size(read: Reader) -> int:
-    """The size of a bundle known only by its address, as the HIP runtime gets it. `read` takes an offset and a size."""
-    if bytes(read(0, 4)) != COMPRESSED_MAGIC:
-        return _end(*_read_index(read))
-    if not (total := _compressed_sizes(memoryview(read(0, 32)))[1]):
-        raise Malformed("a compressed bundle of version 1 does not give its size")
-    return total
-
-
-def _reader(data: memoryview) -> Reader:
-    return lambda offset, size: take(data, offset, size, "a bundle's index")
-
-
 def _read_plain(data: memoryview) -> Bundle:
-    slots, index_size = _read_index(_reader(data))
+    slots, index_size = _read_index(data)
     entries = tuple(
         Entry(match[1], take(data, slot.offset, slot.size, f"the code for {match[1]}"))
         for slot in slots
@@ -104,18 +89,19 @@ def _read_plain(data: memoryview) -> Bundle:
     return Bundle(entries, False, index_size, _end(slots, index_size))
 
 
-def _read_index(read: Reader) -> tuple[list[_Slot], int]:
-    if bytes(read(0, len(MAGIC))) != MAGIC:
+def _read_index(data: memoryview) -> tuple[list[_Slot], int]:
+    what = "a bundle's index"
+    if take(data, 0, len(MAGIC), what) != MAGIC:
         raise Malformed("its device code is not an offload bundle")
-    (count,) = unpack("<Q", memoryview(read(len(MAGIC), 8)), 0, "a bundle's index")
+    (count,) = unpack("<Q", data, len(MAGIC), what)
     if count > _MOST_ENTRIES:
         raise Malformed(f"a bundle is oversized: it claims {count:,} entries")
     slots, position = [], len(MAGIC) + 8
     for _ in range(count):
-        offset, size, id_size = unpack("<QQQ", memoryview(read(position, 24)), 0, "a bundle's index")
+        offset, size, id_size = unpack("<QQQ", data, position, what)
         if id_size > _LONGEST_ID:
             raise Malformed(f"a bundle is oversized: it claims a target name of {id_size:,} bytes")
-        slots.append(_Slot(str(read(position + 24, id_size), "latin-1"), offset, size))
+        slots.append(_Slot(str(take(data, position + 24, id_size, what), "latin-1"), offset, size))
         position += 24 + id_size
     return slots, position
 

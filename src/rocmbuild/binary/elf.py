@@ -15,11 +15,11 @@ from typing import Any, NamedTuple
 from rocmbuild.binary.bounds import MIB, Malformed, take, unpack
 
 MAGIC = b"\x7fELF"
-ET_REL, ET_DYN = 1, 3
+ET_DYN = 3
 EM_AMDGPU = 224
 PT_LOAD, PT_NOTE = 1, 4
 SHT_SYMTAB, SHT_RELA, SHT_DYNAMIC, SHT_NOTE, SHT_NOBITS, SHT_DYNSYM = 2, 4, 6, 7, 8, 11
-STB_LOCAL, STB_GLOBAL, STB_WEAK = 0, 1, 2
+STB_LOCAL, STB_GLOBAL = 0, 1
 SYMBOL_LAYOUT = "<IBBHQQ"
 _LARGEST_TABLE = 128 * MIB  # five million symbols
 _END_OF_STRING = re.compile(rb"\0")

@@ -5,11 +5,10 @@ from __future__ import annotations
 import argparse
 import json
 import shlex
-import sys
 
 from rocmbuild.cli import options
 from rocmbuild.detect import detect
-from rocmbuild.errors import Findings, say
+from rocmbuild.errors import Findings, say, say_warnings
 from rocmbuild.fit import choose
 from rocmbuild.settings import Request
 from rocmbuild.variables import build_variables
@@ -37,6 +36,5 @@ def resolve(request: Request) -> dict[str, str]:
     findings.raise_problems()
     for note in (f"for {', '.join(target.id for target in targets)}", *findings.notes):
         say(note)
-    for warning in findings.warnings:
-        print(warning.render("warning"), file=sys.stderr, flush=True)
+    say_warnings(findings.warnings)
     return build_variables(platform, targets, settings, machine)

@@ -16,6 +16,7 @@ from rocmbuild.cli import options
 from rocmbuild.detect import detect
 from rocmbuild.errors import Findings
 from rocmbuild.wheel.contents import open_contents
+from rocmbuild.wheel.coverage import in_order
 from rocmbuild.wheel.guard_runtime.message import describe
 from rocmbuild.wheel.inspection import Inspection, inspect
 from rocmbuild.wheel.record import Record
@@ -59,7 +60,7 @@ def _targets(units: Sequence[Unit], summary: bool) -> Iterator[str]:
     for code in (code for unit in units for code in unit):
         by_target[code.target] += code.kernels
     unread = {code.target for unit in units for code in unit if code.opaque}
-    for target in sorted(by_target, key=lambda name: (len(name), name)):
+    for target in in_order(by_target):
         kernels = by_target[target]
         yield f"  {target}" if target in unread else f"  {target}: {_totals(kernels)}"
         if kernels and not summary:

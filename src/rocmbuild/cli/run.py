@@ -13,13 +13,13 @@ from rocmbuild.errors import refusal
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     options.add_settings(parser, *env.SETTINGS)
     parser.add_argument("command", nargs=argparse.REMAINDER, metavar="-- COMMAND...", help="the build to run")
-    parser.set_defaults(usage_error=parser.error)
+    parser.set_defaults(wrong_usage=parser.error)
 
 
 def run(args: argparse.Namespace) -> int:
     command = args.command[1:] if args.command[:1] == ["--"] else args.command
     if not (command and command[0]):
-        args.usage_error("give a command, as in: rocmbuild run -- cmake -B build")
+        args.wrong_usage("give a command, as in: rocmbuild run -- cmake -B build")
     environment = {**os.environ, **env.resolve(options.request(args))}
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # Python ignores it, and the command would inherit that
     try:

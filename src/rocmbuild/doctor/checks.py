@@ -81,9 +81,7 @@ def _merge(found: Findings, findings: Findings, *, serious: bool) -> None:
 
 
 def _warn(problems: Iterable[Problem], findings: Findings) -> None:
-    for problem in problems:
-        if problem not in findings.problems:
-            findings.warn(problem.what, problem.fix, problem.cause)
+    findings.add_warnings(problem for problem in problems if problem not in findings.problems)
 
 
 def _check_rocm_extras(machine: Machine, rocm: Rocm, findings: Findings) -> None:

@@ -11,7 +11,7 @@ from typing import Any
 
 from rocmbuild import __version__
 from rocmbuild.doctor.checks import Report
-from rocmbuild.machine import Gpu, Machine, Version, dotted
+from rocmbuild.machine import Gpu, Machine, dotted, dotted_or_none
 from rocmbuild.settings import DECLARATIONS
 from rocmbuild.targets import described
 from rocmbuild.user_flags import VARIABLES
@@ -34,7 +34,7 @@ def as_json(report: Report) -> dict[str, Any]:
         "python": {"executable": str(machine.python.executable), "version": platform.python_version()},
         "rocm": _rocm(machine),
         "other_rocm": [
-            {"root": str(other.root), "hip_version": _version(other.hip_version), "usable": not other.problems}
+            {"root": str(other.root), "hip_version": dotted_or_none(other.hip_version), "usable": not other.problems}
             for other in machine.rocm_installs[1:]
         ],
         "cuda": cuda and {"root": str(cuda.root), "version": dotted(cuda.version)},
@@ -43,8 +43,8 @@ def as_json(report: Report) -> dict[str, Any]:
             "version": torch.version,
             "flavour": torch.flavour,
             "root": str(torch.root),
-            "hip_version": _version(torch.hip_version),
-            "cuda_version": _version(torch.cuda_version),
+            "hip_version": dotted_or_none(torch.hip_version),
+            "cuda_version": dotted_or_none(torch.cuda_version),
             "cxx11_abi": torch.cxx11_abi,
         },
         "gpus": [_gpu(gpu) for gpu in machine.gpus],
@@ -68,10 +68,6 @@ def as_text(report: Report) -> str:
     return "\n".join(lines).encode(errors="backslashreplace").decode()
 
 
-def _version(version: Version | None) -> str | None:
-    return dotted(version) if version else None
-
-
 def _rocm(machine: Machine) -> dict[str, Any] | None:
     """An install that cannot build is shown too, since that is the one a bug report is about."""
     if not machine.rocm_installs:
@@ -79,11 +75,11 @@ def _rocm(machine: Machine) -> dict[str, Any] | None:
     seen, rocm = machine.rocm_installs[0], machine.rocm
     return {
         "root": str(seen.root),
-        "hip_version": _version(seen.hip_version),
+        "hip_version": dotted_or_none(seen.hip_version),
         "usable": rocm is not None,
         "kind": seen.kind,
         "found_through": seen.origin,
-        "release": rocm and _version(rocm.release),
+        "release": rocm and dotted_or_none(rocm.release),
         "clang": rocm and str(rocm.clang),
         "clang_version": rocm and dotted(rocm.clang_version),
         "bitcode": rocm and str(rocm.bitcode_dir),

@@ -9,6 +9,7 @@ from rocmbuild.errors import Findings
 from rocmbuild.fit.platforms import choose_platform
 from rocmbuild.fit.selection import Wanted, requested_items, select_targets, supported_by
 from rocmbuild.fit.toolchain import check_toolchain, check_torch, pass_on
+from rocmbuild.flags import uses_gpu
 from rocmbuild.machine import Machine
 from rocmbuild.project.model import Extension
 from rocmbuild.settings import Settings
@@ -40,7 +41,7 @@ def choose(
 def fit(extensions: Sequence[Extension], settings: Settings, machine: Machine, findings: Findings) -> Fit:
     """Check the extensions against the machine. Problems go to `findings`, and the result is then incomplete."""
     kept = list(extensions)
-    on_gpu = [each for each in kept if _uses_gpu(each)]
+    on_gpu = [each for each in kept if uses_gpu(each)]
     # ROCm's clang can stand in for a host compiler that is missing, but not for one that the user named.
     if not machine.rocm or any(machine.environment.get(name) for name in ("CXX", "CC")):
         kept = _require(kept, lambda _: True, findings, lambda found: pass_on("cxx", machine, found))
@@ -52,9 +53,9 @@ def fit(extensions: Sequence[Extension], settings: Settings, machine: Machine, f
     platform = choose_platform(settings, items or [], machine, any(each.torch for each in on_gpu), findings)
     kept = _require(kept, lambda each: each.torch, findings, lambda found: check_torch(None, machine, found))
     kept = _require(
-        kept, lambda each: each.torch and _uses_gpu(each), findings, lambda found: check_torch(platform, machine, found)
+        kept, lambda each: each.torch and uses_gpu(each), findings, lambda found: check_torch(platform, machine, found)
     )
-    kept = _require(kept, _uses_gpu, findings, lambda found: check_toolchain(platform.value, machine, found))
+    kept = _require(kept, uses_gpu, findings, lambda found: check_toolchain(platform.value, machine, found))
 
     wanted: list[Wanted] = []
     if items is not None and any(each.has_device_code for each in kept):
@@ -67,11 +68,7 @@ def fit(extensions: Sequence[Extension], settings: Settings, machine: Machine, f
     fitted = [(each, supported_by(each, wanted, machine, findings) if each.has_device_code else ()) for each in kept]
     fitted = [(each, targets) for each, targets in fitted if targets or not (each.has_device_code and each.optional)]
     used = merged((target for _, targets in fitted for target in targets), Findings())
-    return Fit(platform.value if any(_uses_gpu(each) for each, _ in fitted) else None, used, tuple(fitted))
-
-
-def _uses_gpu(extension: Extension) -> bool:
-    return extension.has_device_code or extension.cuda_api
+    return Fit(platform.value if any(uses_gpu(each) for each, _ in fitted) else None, used, tuple(fitted))
 
 
 def _require(
@@ -103,8 +100,7 @@ def _settle(
             findings.warn(f"leaving out the optional {names}: {problem.what}", problem.fix, problem.cause)
         return [each for each in extensions if not needs(each)]
     findings.add_problems(found.problems)
-    for warning in found.warnings:
-        findings.warn(warning.what, warning.fix, warning.cause)
+    findings.add_warnings(found.warnings)
     for note in found.notes:
         findings.note(note)
     return extensions

@@ -64,8 +64,7 @@ def warn_of_uncovered(
     gpus = [gpu for gpu in machine.gpus if not gpu.hidden_by and gpu.target.platform == platform]
     present = {gpu.target: f" (because of {gpu.override})" if gpu.override else "" for gpu in gpus}
     if platform == "rocm":
-        for problem in machine.problems.get("gpus", ()):
-            findings.warn(problem.what, problem.fix, problem.cause)
+        findings.add_warnings(machine.problems.get("gpus", ()))
         if machine.override and not gpus:
             present[machine.override] = " (because of HSA_OVERRIDE_GFX_VERSION)"
     for gpu, reason in present.items():

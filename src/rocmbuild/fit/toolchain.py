@@ -20,8 +20,7 @@ _TORCH_INDEXES = {(5, 7), (6, 0), (6, 1), (6, 3), (6, 4), (7, 0), (7, 1), (7, 2)
 def pass_on(part: str, machine: Machine, findings: Findings) -> None:
     """Report what `detect` found out about a part, now that the build needs it."""
     findings.add_problems(machine.problems.get(part, ()))
-    for warning in machine.warnings.get(part, ()):
-        findings.warn(warning.what, warning.fix, warning.cause)
+    findings.add_warnings(machine.warnings.get(part, ()))
     for note in machine.notes.get(part, ()):
         findings.note(note)
 

@@ -62,9 +62,6 @@ def _cause_and_fix(output: str, machine: Machine) -> tuple[str, str]:
     if re.search(r"-std=c\+\+20", output) and _REJECTION.search(output):
         return "this torch needs C++20", "install a newer g++, and name it with CXX"
     if _REJECTION.search(output):
-        return (
-            "the compiler does not take one of the flags",
-            "remove it from the project, or from CXXFLAGS and its like",
-        )
+        return BAD_FLAG, "remove it from the project, or from CXXFLAGS and its like"
     where = machine.rocm.root if machine.rocm else "the toolchain"
     return "", f"check {where} with `rocmbuild doctor`, and reinstall it if it is damaged"

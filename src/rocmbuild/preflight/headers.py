@@ -16,9 +16,8 @@ from rocmbuild.preflight.includes import unresolved
 from rocmbuild.preflight.passes import Passes
 from rocmbuild.probes.packages import host_fix, rocm_fix, rocm_libraries
 from rocmbuild.probes.system import exists
+from rocmbuild.project.includes import search_path
 from rocmbuild.project.model import Extension
-from rocmbuild.user_flags.options import read_options
-from rocmbuild.user_flags.sorting import INCLUDE_OPTIONS
 
 if TYPE_CHECKING:
     from rocmbuild.plan import Plan
@@ -59,7 +58,7 @@ def absent_libraries(rocm: Rocm, folders: Iterable[Path] = ()) -> list[str]:
 
 def _missing(plan: Plan, extension: Extension, rocm: Rocm) -> dict[str, str]:
     """Each library that the extension needs and lacks, with the reason."""
-    folders = _include_folders(extension, plan)
+    folders = search_path(extension, plan.workspace.stage)
     variables = (plan.environment.get(name, "") for name in ("CPATH", "CPLUS_INCLUDE_PATH"))
     elsewhere = [Path(entry) for value in variables for entry in value.split(os.pathsep) if entry]
     # Not /usr/include: beside another install, what is there belongs to another ROCm, or to CUDA.
@@ -116,12 +115,6 @@ def _library_of(header: str) -> str | None:
 
 def _translated(header: str, library: str) -> str:
     return "" if header.startswith(library) else f" (it becomes {library}/)"
-
-
-def _include_folders(extension: Extension, plan: Plan) -> list[Path]:
-    options = read_options(extension.device_flags + extension.host_flags, "the flags", Findings())
-    in_flags = (plan.workspace.stage / (each.value or "") for each in options if each.name in INCLUDE_OPTIONS)
-    return [*extension.include_dirs, *in_flags]
 
 
 def _short(path: Path, plan: Plan) -> str:

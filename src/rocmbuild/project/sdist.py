@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import os
-import sys
 from pathlib import Path
 
-from rocmbuild.errors import Findings
+from rocmbuild.errors import Findings, say_warnings
 from rocmbuild.linking import linked_files
 from rocmbuild.project import table
 from rocmbuild.project.includes import follow, named_by, search_path
@@ -51,5 +50,4 @@ def _warn_of_folders_left_behind(workspace: Workspace) -> None:
                         "link to that folder from inside the project, and name the link",
                         "it is outside the project, or in a tool's folder",
                     )
-    for warning in findings.warnings:
-        print(warning.render("warning"), file=sys.stderr)
+    say_warnings(findings.warnings)

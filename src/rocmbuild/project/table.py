@@ -101,7 +101,7 @@ def read_extensions(workspace: Workspace, findings: Findings) -> tuple[Extension
         if extension and not reader.findings.problems:
             extensions.append(extension)
         findings.add_problems(reader.findings.problems)
-        findings.warnings += reader.findings.warnings
+        findings.add_warnings(reader.findings.warnings)
     return tuple(extensions)
 
 

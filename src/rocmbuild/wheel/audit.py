@@ -8,7 +8,7 @@ from pathlib import Path
 
 from rocmbuild.binary import Library
 from rocmbuild.binary.elf import EM_AMDGPU, ET_DYN
-from rocmbuild.errors import BuildError, Findings, Problem, say
+from rocmbuild.errors import BuildError, Findings, Problem, say_warnings
 from rocmbuild.machine import Machine
 from rocmbuild.settings import Settings, value_or
 from rocmbuild.wheel import audit_code, audit_links, runtimes
@@ -54,8 +54,7 @@ def audit(contents: Contents, machine: Machine, environment: Mapping[str, str], 
 def enforce(findings: Findings, settings: Settings) -> None:
     """Print the warnings, and stop if there is a problem."""
     strict = value_or(settings.audit, "strict") == "strict"
-    for warning in findings.warnings + ([] if strict else findings.problems):
-        say(warning.render("warning").removeprefix("rocmbuild: "))
+    say_warnings(findings.warnings + ([] if strict else findings.problems))
     if strict and findings.problems:
         verdict = Problem("the wheel failed its audit and was not written (ROCMBUILD_AUDIT=warn writes it even so)")
         raise BuildError(verdict, *findings.problems)

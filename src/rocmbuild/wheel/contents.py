@@ -12,6 +12,7 @@ from rocmbuild.binary.library import Unit, read_units
 from rocmbuild.errors import refusal
 from rocmbuild.wheel import record as records
 from rocmbuild.wheel.archive import Files, dist_info, read_wheel
+from rocmbuild.wheel.coverage import in_order
 from rocmbuild.wheel.record import Record
 
 _ELF_32 = elf.MAGIC + b"\1"
@@ -34,7 +35,7 @@ class Contents:
 
     @property
     def targets(self) -> list[str]:
-        return sorted({code.target for unit in self.units for code in unit}, key=lambda name: (len(name), name))
+        return in_order(code.target for unit in self.units for code in unit)
 
     @property
     def kernels(self) -> list[Kernel]:

@@ -3,11 +3,17 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterable
 
 from rocmbuild.targets import GENERICS, Target
 from rocmbuild.wheel.runtimes import platform_of
 
 _SPIRV = "amdgcnspirv"  # compiled by the runtime, for whichever GPU it finds
+
+
+def in_order(targets: Iterable[str]) -> list[str]:
+    """Each target once, the older first: gfx942 comes before gfx1100."""
+    return sorted(set(targets), key=lambda name: (len(name), name))
 
 
 def serves(built: str, wanted: str) -> bool:

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 from rocmbuild import __version__
 from rocmbuild.binary import Library
 from rocmbuild.files import read_toml
-from rocmbuild.machine import Machine, Torch, Version
+from rocmbuild.machine import Machine, Torch, dotted, dotted_or_none
 from rocmbuild.settings import DECLARATIONS, Settings
 from rocmbuild.targets import Target
 from rocmbuild.wheel import runtimes
@@ -52,10 +52,10 @@ def record_of(
         rocmbuild_version=__version__,
         platform=platform,
         targets=tuple(BuiltTarget(target.id, target.warp_size, target.ptx) for target in targets),
-        hip_version=_dotted(rocm.hip_version) if rocm else None,
-        rocm_version=_dotted(rocm.release) if rocm else None,
-        cuda_version=_dotted(cuda.version) if cuda else None,
-        compiler=f"clang {_dotted(rocm.clang_version)}" if rocm else f"nvcc {_dotted(cuda.version)}" if cuda else None,
+        hip_version=dotted_or_none(rocm.hip_version) if rocm else None,
+        rocm_version=dotted_or_none(rocm.release) if rocm else None,
+        cuda_version=dotted_or_none(cuda.version) if cuda else None,
+        compiler=f"clang {dotted(rocm.clang_version)}" if rocm else f"nvcc {dotted(cuda.version)}" if cuda else None,
         torch=torch,
         settings={key: _as_typed(setting.value) for key, setting in given.items() if setting},
     )
@@ -63,7 +63,7 @@ def record_of(
 
 
 def built_torch(torch: Torch) -> BuiltTorch:
-    hip, cuda = _dotted(torch.hip_version), _dotted(torch.cuda_version)
+    hip, cuda = dotted_or_none(torch.hip_version), dotted_or_none(torch.cuda_version)
     return BuiltTorch(torch.version, torch.flavour, torch.cxx11_abi, hip, cuda)
 
 
@@ -88,10 +88,6 @@ def _backend(root: Path) -> str:
     with suppress(OSError, AttributeError):
         return str(read_toml(root / "pyproject.toml").get("build-system", {}).get("build-backend", ""))
     return ""
-
-
-def _dotted(version: Version | None) -> str | None:
-    return ".".join(map(str, version)) if version else None
 
 
 def _as_typed(value: object) -> str:

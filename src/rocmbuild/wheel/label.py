@@ -13,6 +13,7 @@ from rocmbuild.errors import refusal
 from rocmbuild.files import digest
 from rocmbuild.settings import Settings
 from rocmbuild.wheel.archive import File, Files, dist_info
+from rocmbuild.wheel.coverage import in_order
 from rocmbuild.wheel.record import Record
 from rocmbuild.wheel.tags import format_tags
 
@@ -51,7 +52,7 @@ def _describe(record: Record) -> Iterable[str]:
         yield "torch" + ".".join(record.torch.version.partition("+")[0].split(".")[:2])
         if not record.torch.cxx11_abi:
             yield "oldabi"
-    ids = sorted({target.id + "ptx" * target.ptx for target in record.targets}, key=lambda name: (len(name), name))
+    ids = in_order(target.id + "ptx" * target.ptx for target in record.targets)
     words = [re.sub(r"[^a-z0-9]", "", re.sub(r"-(?=:|$)", "off", name).replace("+", "on")) for name in ids]
     yield from words if len(".".join(words)) <= _LONGEST_TARGET_LIST else [f"{len(ids)}targets{digest(*ids)[:6]}"]
 

@@ -9,7 +9,7 @@ from rocmbuild.binary import Library
 from rocmbuild.machine import Machine, dotted
 from rocmbuild.targets import Target
 from rocmbuild.wheel import guard, guard_runtime, runtimes
-from rocmbuild.wheel.coverage import runs_on
+from rocmbuild.wheel.coverage import in_order, runs_on
 from rocmbuild.wheel.describe import built_torch
 from rocmbuild.wheel.loader import Loader
 from rocmbuild.wheel.record import Record
@@ -65,8 +65,7 @@ def lacks_code(targets: Iterable[str], machine: Machine) -> list[str]:
     targets, gpus = list(targets), visible_gpus(machine)
     if not targets or not gpus or any(runs_on(target, gpu) for target in targets for gpu in gpus):
         return []
-    built = sorted(targets, key=lambda name: (len(name), name))
-    return [f"it has no code for {' or '.join(gpu.id for gpu in gpus)}, only for {', '.join(built)}"]
+    return [f"it has no code for {' or '.join(gpu.id for gpu in gpus)}, only for {', '.join(in_order(targets))}"]
 
 
 def _runtime_misfits(library: Library, machine: Machine, loader: Loader) -> list[str]:
