@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from rocmbuild import build
-from rocmbuild.errors import user_facing
+from rocmbuild.errors import say_warnings, user_facing
 from rocmbuild.settings import Request
 
 __all__ = [
@@ -24,7 +24,9 @@ _ConfigSettings = Mapping[str, str | list[str]] | None
 
 
 def _request(config_settings: _ConfigSettings) -> Request:
-    return Request(config_settings=config_settings or {})
+    request = Request(config_settings=config_settings or {})
+    say_warnings(request.near_misses())
+    return request
 
 
 @user_facing()

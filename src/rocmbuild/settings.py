@@ -5,12 +5,12 @@ from __future__ import annotations
 import os
 import re
 import shutil
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
-from rocmbuild.errors import Findings, nearest
+from rocmbuild.errors import Findings, Problem, nearest
 
 T = TypeVar("T")
 
@@ -227,6 +227,15 @@ class Request:
         findings.raise_problems()
         return Settings(**values)
 
+    def near_misses(self) -> Iterator[Problem]:
+        """What looks like a setting and is none. It cannot be refused, since it may be meant for another tool."""
+        for key in filter(DECLARATIONS.__contains__, self.config_settings):
+            yield Problem(f"-C {key} is ignored", f"did you mean -C {_CONFIG_PREFIX}{key}?")
+        for name in self.environment:
+            key = name.removeprefix("ROCMBUILD_").lower().replace("_", "-")
+            if name.startswith("ROCMBUILD_") and key not in DECLARATIONS and (guess := nearest(key, DECLARATIONS, 0.8)):
+                yield Problem(f"{name} is no setting, and is ignored", f"did you mean {DECLARATIONS[guess].variable}?")
+
     def _candidates(
         self, declaration: Declaration, config: Mapping[str, Any], in_table: object, root: Path | None
     ) -> Iterator[tuple[object, str, Path]]:
@@ -261,7 +270,7 @@ def _read(declaration: Declaration, text: str, origin: str, base: Path, findings
     return None
 
 
-def refuse_unknown_keys(given: Mapping[str, Any], known: list[str], where: str, findings: Findings) -> None:
+def refuse_unknown_keys(given: Iterable[str], known: list[str], where: str, findings: Findings) -> None:
     for key in given:
         if key not in known:
             guess = nearest(key.lower().replace("_", "-"), known)

@@ -33,7 +33,7 @@ def test_a_healthy_machine(box):
     assert report["variables"] == {"HIP_VISIBLE_DEVICES": "0", "HSA_OVERRIDE_GFX_VERSION": "10.3.0"}
     assert "sudo apt install rocthrust-dev rocprim-dev" in text
     assert "hidden by HIP_VISIBLE_DEVICES" in text
-    assert text.endswith("No problems found.")
+    assert text.endswith("No problems found, but see the warnings above.")
 
 
 @pytest.mark.parametrize("cuda", [False, True])

@@ -162,7 +162,8 @@ def test_under_the_emulator_cpu_torch_fits_and_its_target_is_the_gpu(job, yard):
     site = job.add_module(torch_module_source(), *inputs, torch=True).install()
     runtime = {"LD_LIBRARY_PATH": str(yard.runtime().parent)}
     assert run_python(IMPORT, site, torch.parent, ROCMBUILD_EMULATE="gfx942", **runtime) == "42"
-    assert "no code for gfx90a" in run_python(IMPORT, site, torch.parent, ROCMBUILD_EMULATE="gfx90a", **runtime)
+    message = run_python(IMPORT, site, torch.parent, ROCMBUILD_EMULATE="gfx90a", **runtime)
+    assert "no code for gfx90a" in message and "ROCMBUILD_TARGETS=gfx90a " in message
 
 
 def test_a_package_that_looks_for_its_file_still_finds_it_and_is_guarded(job, yard):

@@ -100,8 +100,8 @@ def test_target_features_stay_apart_in_a_label(job, yard):
 
 
 def test_bad_values_are_refused_together_before_compiling(job, yard):
-    job.environment, job.files["demo/_k.py"] = {"SOURCE_DATE_EPOCH": "yesterday"}, ""
+    job.files["demo/_k.py"] = ""
     findings = Findings()
     wheel.check(job.add_library(None).plan(local_version="a/b", abi3="3.1"), findings)
-    starts = ["SOURCE_DATE_EPOCH", "--local-version", "--abi3", "demo/_k.py"]
+    starts = ["--local-version", "--abi3", "demo/_k.py"]
     assert [problem.what.split()[0] for problem in findings.problems] == starts

@@ -10,7 +10,8 @@ from collections.abc import Sequence
 from importlib import import_module
 
 from rocmbuild import __version__
-from rocmbuild.errors import nearest, user_facing
+from rocmbuild.errors import nearest, say_warnings, user_facing
+from rocmbuild.settings import Request
 
 COMMANDS = {
     "doctor": "report ROCm, torch and the GPUs, and each problem with its fix",
@@ -40,11 +41,13 @@ def main(argv: Sequence[str] | None = None) -> int:
             module = import_module(f"{__name__}.{name}")
             module.add_arguments(command)
             command.set_defaults(run=module.run)
-    if chosen not in COMMANDS and not chosen.startswith("-") and (guess := nearest(chosen, COMMANDS)):
+    guess = "wheel" if chosen == "build" else nearest(chosen, COMMANDS)  # and not `rebuild`, which is nearer
+    if chosen not in COMMANDS and not chosen.startswith("-") and guess:
         parser.error(f"unknown command {chosen!r}; did you mean {guess!r}?")
     args = parser.parse_args(arguments)
     try:
         with user_facing():
+            say_warnings(Request().near_misses())
             status: int = args.run(args)
             sys.stdout.flush()
     except BrokenPipeError:  # as in `rocmbuild inspect x.whl | head`

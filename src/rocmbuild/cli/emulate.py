@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import dataclasses
+import re
 from collections.abc import Callable
 from pathlib import Path
 
@@ -61,8 +62,14 @@ def _program(args: argparse.Namespace) -> list[str]:
     if not script:
         args.wrong_usage("name a script, or a module with -m")
     if not Path(script[0]).exists():
-        raise refusal(f"there is no script {script[0]!r}", f"check the path, or run a module with -m {script[0]}")
+        raise refusal(f"there is no script {script[0]!r}", _meant(script[0]))
     return ["--", *script]
+
+
+def _meant(word: str) -> str:
+    if re.fullmatch(r"python[0-9.]*", word):
+        return f"leave out `{word}`: emulate starts Python itself, and --python chooses which"
+    return "check the path" if word.endswith(".py") else f"check the path, or run a module with -m {word}"
 
 
 def _whole(lowest: int, bits: int) -> Callable[[str], int]:

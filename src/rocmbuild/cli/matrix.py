@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import filecmp
 import json
+import shlex
 import shutil
 import subprocess
 import sys
@@ -43,8 +44,8 @@ class Cell:
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("source", nargs="?", default=".", metavar="SOURCE", help="the project (default: this folder)")
-    parser.add_argument("-w", "--wheel-dir", type=Path, default=Path("dist"), metavar="DIR", help="default: dist")
+    options.add_source(parser)
+    options.add_wheel_dir(parser)
     parser.add_argument(
         "--targets", action="append", required=True, metavar="LIST", help="the targets of one wheel; repeat it for more"
     )
@@ -54,6 +55,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
+    options.check_wheel_dir(args.wheel_dir)
     request = Request(command_line={"local_version": args.local_version})
     cells = _cells(args.targets, [_environment(python, request) for python in args.python or ()] or [Environment()])
     # A label of the user's own cannot tell the wheels apart, so it goes before the one that does.
@@ -73,7 +75,8 @@ def run(args: argparse.Namespace) -> int:
         print(wheel, flush=True)
     if made:
         name, version, _, _ = parse_wheel_filename(next(iter(made)).name)
-        say(f"install one by its label: pip install --find-links {args.wheel_dir} '{name}=={version}'")
+        folder = shlex.quote(str(args.wheel_dir))
+        say(f"install one by its label: pip install --find-links {folder} '{name}=={version}'")
     findings.raise_problems()
     return 0
 

@@ -36,8 +36,10 @@ def run(args: argparse.Namespace) -> int:
     settings = options.request(args).settings()
     machine = detect(settings, Findings(), all_gpus=True)
     chosen = [_named(name, machine) for name in args.names] if args.names else _stale(machine)
-    if not chosen:
+    if not chosen and visible_gpus(machine):
         say("nothing to rebuild: every package that rocmbuild made fits this machine")
+    elif not chosen:
+        say("nothing to rebuild, but no GPU is visible to compare targets with; name a package to rebuild it anyway")
     findings = Findings()
     for distribution in chosen:
         with findings.collecting():  # one failure must not hold up the others

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import argparse
-from pathlib import Path
 
 from rocmbuild.cli import options
 from rocmbuild.foreign import build_any, survey
@@ -12,11 +11,12 @@ from rocmbuild.sources import open_source
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     options.add_source(parser)
-    parser.add_argument("-w", "--wheel-dir", type=Path, default=Path("dist"), metavar="DIR", help="default: dist")
+    options.add_wheel_dir(parser)
     options.add_settings(parser)
 
 
 def run(args: argparse.Namespace) -> int:
+    options.check_wheel_dir(args.wheel_dir)
     request = options.request(args)
     with open_source(args.source, request) as root:
         print(build_any(survey(root, request), args.wheel_dir, request))

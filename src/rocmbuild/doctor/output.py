@@ -64,7 +64,8 @@ def as_text(report: Report) -> str:
     findings = report.findings
     lines = [f"{label:<11}{text}" for label, text in _rows(report)]
     lines += ["", *(warning.render("warning") for warning in findings.warnings)]
-    lines += [problem.render() for problem in findings.problems] or ["No problems found."]
+    verdict = "No problems found" + (", but see the warnings above." if findings.warnings else ".")
+    lines += [problem.render() for problem in findings.problems] or [verdict]
     return "\n".join(lines).encode(errors="backslashreplace").decode()
 
 

@@ -28,12 +28,12 @@ from rocmbuild.user_flags.options import read_options
 if TYPE_CHECKING:
     from rocmbuild.plan import Plan, PlannedExtension
 
-_HERE = Path(__file__).parent
 _FOR_OWN_FILES = ("-D", "-U", "-I", "-iquote", "-include", "-imacros")
 _LACKS_OWN_SYMBOLS = re.compile(r"version script assignment|undefined (symbol|reference)")  # as a stand-in must
 _TIMEOUT = 300  # seconds
 _NOTHING = Path(os.devnull)
-_OUT = "{scratch}/"  # filled in as a command is run, so that it stays out of the cache's key
+# Filled in as a command is run, to stay out of the cache's key: each isolated build has rocmbuild somewhere new.
+_HERE, _OUT = "{here}/", "{scratch}/"
 
 
 @dataclass(frozen=True)
@@ -109,7 +109,7 @@ def _extension_trial(plan: Plan, planned: PlannedExtension) -> Iterator[Step]:
 
 
 def _compile(source: str) -> list[str]:
-    return ["-c", str(_HERE / source), "-o", f"{_OUT}{source}.o"]
+    return ["-c", f"{_HERE}{source}", "-o", f"{_OUT}{source}.o"]
 
 
 def _stand_in(extension: Extension, plan: Plan) -> Extension:
@@ -138,12 +138,13 @@ def _is_own_input(flag: str, built_here: set[str]) -> bool:
 
 def _run(trial: Trial, plan: Plan) -> list[Problem]:
     problems: list[Problem] = []
+    here = Path(__file__).parent
     with tempfile.TemporaryDirectory(prefix="trial-", dir=plan.workspace.dir) as scratch:
         folder = os.path.relpath(scratch, plan.workspace.stage)  # as nvcc hands its paths to a shell
         for step in trial:
             if step.links and problems:
                 break
-            command = [word.replace(_OUT, f"{folder}/") for word in step.command]
+            command = [word.replace(_OUT, f"{folder}/").replace(_HERE, f"{here}/") for word in step.command]
             output = _failure(command, plan)
             if output and not (step.links and _LACKS_OWN_SYMBOLS.search(output)):
                 problems.append(explain(f"{command[0]} cannot {step.purpose}", output, plan.machine))

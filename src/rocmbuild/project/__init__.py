@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -18,6 +19,7 @@ def load(workspace: Workspace, settings: Settings, machine: Machine, findings: F
     """The project's extensions, and a wheel of everything else in it."""
     from rocmbuild.project import needs, omissions, packager, table
 
+    _check_source_date()
     if not _has_setup_py(workspace):
         workspace.remove_leftovers()  # first, or setuptools' `build` would pass for the project's own
     declared = tuple(needs.with_needs(each, workspace, machine) for each in table.read_extensions(workspace, findings))
@@ -45,12 +47,20 @@ def package(workspace: Workspace, settings: Settings, hook: str) -> Path:
     """Run one of setuptools' hooks that compiles nothing, and return what it made, inside the build folder."""
     from rocmbuild.project import packager
 
+    _check_source_date()
     if not _has_setup_py(workspace):
         workspace.remove_leftovers()
         return packager.run_hook(workspace, hook)
     from rocmbuild.project import setup_py
 
     return setup_py.run_hook(workspace, settings, hook, packager.fresh_output(workspace, hook))
+
+
+def _check_source_date() -> None:
+    """setuptools reads SOURCE_DATE_EPOCH first, and would fail on a bad one without naming it."""
+    from rocmbuild.wheel.archive import source_date
+
+    source_date(os.environ)
 
 
 def _has_setup_py(workspace: Workspace) -> bool:

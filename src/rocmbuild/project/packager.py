@@ -71,7 +71,8 @@ def _failure(output: str, log: Path) -> BuildError:
     lines = output.strip().splitlines()
     # The child prints its exception after this mark; a configuration error has its detail in an earlier line.
     start = max((index for index, line in enumerate(lines) if line == "rocmbuild: failed"), default=len(lines) - 8)
-    detail = [line for line in lines[:start] if line.startswith("configuration error")][:1] + lines[start + 1 :][:20]
+    earlier = [line for line in lines[:start] if line.startswith("configuration error")][:1]
+    detail = dict.fromkeys([*lines[start + 1 :][:20], *earlier])
     return refusal(
         "setuptools could not package the project:\n" + "\n".join(filter(str.strip, detail)),
         f"correct [project] or [tool.setuptools] in pyproject.toml. Full log: {log}",

@@ -14,7 +14,7 @@ from rocmbuild.errors import Findings, nearest, refusal
 from rocmbuild.files import read_toml
 from rocmbuild.project.model import DEVICE_SUFFIXES, HEADER_SUFFIXES, HOST_SUFFIXES, Extension
 from rocmbuild.project.paths import locate, locate_in_flag
-from rocmbuild.settings import refuse_unknown_keys
+from rocmbuild.settings import DECLARATIONS, refuse_unknown_keys
 
 if TYPE_CHECKING:
     from rocmbuild.workspace import Workspace
@@ -74,6 +74,9 @@ def read_table(root: Path) -> Mapping[str, Any]:
     for name in tools:
         if name != "rocmbuild" and re.sub(r"[-_]", "", name.lower()) == "rocmbuild":
             raise refusal(f"unknown table [tool.{name}] in {path}", "did you mean [tool.rocmbuild]?")
+    if misplaced := [key for key in table if key in KEYS]:
+        what = f"`{misplaced[0]}` is in [tool.rocmbuild] of {path}, but it belongs to an extension"
+        raise refusal(what, "move it under a heading [[tool.rocmbuild.extension]]")
     return table
 
 
@@ -112,7 +115,11 @@ class _Reader:
     findings: Findings
 
     def values(self, table: Mapping[str, Any]) -> dict[str, Any]:
-        refuse_unknown_keys(table, list(KEYS), self.where, self.findings)
+        for setting in filter(DECLARATIONS.__contains__, table):
+            self.findings.refuse(
+                f"`{setting}` in {self.where} is a setting", "move it under a heading [tool.rocmbuild]"
+            )
+        refuse_unknown_keys([key for key in table if key not in DECLARATIONS], list(KEYS), self.where, self.findings)
         values = {}
         for name, key in KEYS.items():
             value = table.get(name, key.default)

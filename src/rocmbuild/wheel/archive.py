@@ -41,7 +41,7 @@ Files = dict[str, File]  # by their paths in the wheel
 def source_date(environment: Mapping[str, str]) -> int | None:
     if not (text := environment.get("SOURCE_DATE_EPOCH", "").strip()):
         return None
-    if not re.fullmatch(r"[0-9]{1,12}", text):
+    if not re.fullmatch(r"[0-9]{1,12}", text) or int(text) > _LAST_ZIP_TIME:
         raise refusal(
             f"SOURCE_DATE_EPOCH is {text!r}, but it must be a whole number of seconds since 1970",
             "set it with: export SOURCE_DATE_EPOCH=$(git log -1 --format=%ct)",
@@ -127,7 +127,7 @@ def write_wheel(files: Files, path: Path, epoch: int | None, keep_in: Path | Non
 
 
 def _write_zip(files: Files, path: Path, epoch: int | None) -> None:
-    moment = time.gmtime(_DEFAULT_TIME if epoch is None else min(max(epoch, _FIRST_ZIP_TIME), _LAST_ZIP_TIME))[:6]
+    moment = time.gmtime(_DEFAULT_TIME if epoch is None else max(epoch, _FIRST_ZIP_TIME))[:6]
     with replacing(path) as partial, zipfile.ZipFile(partial, "w") as archive:
         for name, file in files.items():
             member = zipfile.ZipInfo(name, moment)

@@ -33,8 +33,6 @@ if TYPE_CHECKING:
 def check(plan: Plan, findings: Findings) -> None:
     """Refuse now what would otherwise stop the wheel after everything is compiled."""
     with findings.collecting():
-        archive.source_date(plan.environment)
-    with findings.collecting():
         label.label_parts(plan.settings)
     with findings.collecting():
         tags.abi3_version(plan.settings)
@@ -90,7 +88,7 @@ def _assemble(plan: Plan, libraries: Mapping[str, Path], out_dir: Path, in_place
         findings = audit(contents, plan.machine, plan.environment, _build_of(plan))
     generated: Files = {}
     for planned, extension in zip(plan.extensions, record.extensions, strict=True):
-        guard.check_init(extension, compiled[extension.path], findings)
+        guard.check_init(extension, compiled[extension.path], planned.extension.from_table, findings)
         guarded = guard.is_guarded(plan, planned)
         generated |= guard.python_files(record, extension, compiled[extension.path], guarded, own)
     enforce(findings, plan.settings)

@@ -168,16 +168,22 @@ def facts(record: Record, extension: BuiltExtension) -> dict[str, Any]:
     }
 
 
-def check_init(extension: BuiltExtension, library: Library, findings: Findings) -> None:
-    """Refuse a module whose code gives itself another name. One with no init function at all is a library."""
+def check_init(extension: BuiltExtension, library: Library, from_table: bool, findings: Findings) -> None:
+    """Refuse a module whose code gives itself another name. One with no init function may be loaded by its path."""
     names = _Names.of(extension.name, PurePosixPath(extension.path))
-    if extension.kind == "python" and names.are_plain and not _has_init(names, library):
-        defined = {symbol.name for symbol in library.elf.symbols() if symbol.section}
-        if others := sorted(name for name in defined - {names.init} if name.startswith("PyInit_")):
-            findings.refuse(
-                f"{extension.path} would fail at import: its code defines module `{others[0][7:]}`, not `{names.leaf}`",
-                f"use one name for the extension and in its PYBIND11_MODULE or {names.init} function",
-            )
+    if extension.kind != "python" or not names.are_plain or _has_init(names, library):
+        return
+    defined = {symbol.name for symbol in library.elf.symbols() if symbol.section}
+    if others := sorted(name for name in defined - {names.init} if name.startswith("PyInit_")):
+        findings.refuse(
+            f"{extension.path} would fail at import: its code defines module `{others[0][7:]}`, not `{names.leaf}`",
+            f"use one name for the extension and in its PYBIND11_MODULE or {names.init} function",
+        )
+    elif from_table and f"PyModExport_{names.leaf}" not in defined:  # a setup.py has no other way to declare a library
+        findings.warn(
+            f"`import {extension.name}` will fail, as its code has no PYBIND11_MODULE or {names.init} function",
+            'add the file that has it to `sources`; or, for ctypes and TORCH_LIBRARY, set `kind = "library"`',
+        )
 
 
 def python_files(record: Record, extension: BuiltExtension, library: Library, guarded: bool, others: Files) -> Files:

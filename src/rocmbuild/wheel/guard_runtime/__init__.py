@@ -37,7 +37,6 @@ def check(built: Facts) -> None:
     torch, gpus = _loaded_torch(), visible_gpus() if built["processors"] else []
     if emulated:
         torch = torch and {**torch, "flavour": built["flavour"], "hip": None}
-        gpus = [emulated.partition(":")[0]] if emulated.startswith("gfx") else []
     if reasons := mismatches(built, torch, gpus):
         raise _refusal(built, reasons)
 
@@ -129,6 +128,8 @@ def _load_runtime_of_torch(hip: str) -> None:
 
 def visible_gpus() -> list[str]:
     """The processor that each AMD GPU presents to this process. Asking the HIP runtime would take far longer."""
+    if emulated := os.environ.get("ROCMBUILD_EMULATE"):
+        return [emulated.partition(":")[0]] if emulated.startswith("gfx") else []
     try:
         nodes = sorted(filter(str.isdigit, os.listdir(NODES)), key=int)
     except OSError:
