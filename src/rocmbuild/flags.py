@@ -100,6 +100,12 @@ def nvcc_arguments(plan: Plan, extension: Extension, targets: Sequence[Target]) 
     return [*arguments, *gencode_arguments(targets), *extension.device_flags]
 
 
+def nvcc_stable_names(cuda: Cuda, identity: str) -> list[str]:
+    """nvcc names private symbols after the file's full path and its own process id. `identity` stands in for both."""
+    arguments = ["--objdir-as-tempdir", f"--frandom-seed={identity}", f"-Xcudafe=--orig_src_path_name={identity}"]
+    return arguments if cuda.version >= (13,) else []
+
+
 def host_compiler(machine: Machine, *, c: bool = False) -> list[str]:
     """The machine's own compiler, or ROCm's clang where it has none."""
     if command := machine.cc if c else machine.cxx:

@@ -60,14 +60,16 @@ def snapshot(root):
     return {path: path.is_file() and path.read_bytes() for path in root.rglob("*")}
 
 
-def test_other_folders_and_job_counts_give_the_same_bytes(write_project, rocmbuild, tmp_path):
+@pytest.mark.parametrize("target", ["gfx942", "sm_90"])
+def test_other_folders_and_job_counts_give_the_same_bytes(write_project, rocmbuild, tmp_path, target):
     made = []
+    private = {"csrc/private.cu": "namespace { __global__ void k() {} int launched = (k<<<1, 1>>>(), 1); }\n"}
     for folder, jobs, mask in (("one", 1, 0o022), ("an other/place", 4, 0o077)):
         earlier = os.umask(mask)
         try:
-            root, out = write_project(PROJECT, folder), tmp_path / f"out{jobs}"
+            root, out = write_project(PROJECT | private, folder), tmp_path / f"out{jobs}"
             variables = {"SOURCE_DATE_EPOCH": "1700000000", "ROCMBUILD_BUILD_DIR": str(tmp_path / f"build-{jobs}")}
-            rocmbuild("wheel", root, "-w", out, "--targets=gfx942", f"--jobs={jobs}", "--cache=off", env=variables)
+            rocmbuild("wheel", root, "-w", out, "--targets", target, f"--jobs={jobs}", "--cache=off", env=variables)
             hook = f"import rocmbuild.backend as backend; backend.build_sdist({str(out)!r})"
             subprocess.run([sys.executable, "-c", hook], cwd=root, env={**os.environ, **variables}, check=True)
         finally:

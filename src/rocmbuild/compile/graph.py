@@ -11,6 +11,7 @@ from rocmbuild.compile.hip import HipFiles
 from rocmbuild.compile.job import Job, Stage
 from rocmbuild.compile.layout import Layout
 from rocmbuild.compile.unit import Compiled, Unit, compile_job, guess_cost
+from rocmbuild.files import digest
 from rocmbuild.linking import default_folders, linked_files
 from rocmbuild.machine import Cuda
 from rocmbuild.plan import Plan, PlannedExtension
@@ -92,7 +93,10 @@ class _Builder:
         compiler = self.layout.command(flags.nvcc(cuda), flags.nvcc_arguments(self.plan, self.extension, targets))
         names, passes = ", ".join(target.id for target in targets), 1 + 3 * len(targets)
         for unit in units:
-            job = compile_job(self.layout, Stage.WHOLE, unit, compiler, f"{unit.stem}.o", target=names, passes=passes)
+            extra, output = flags.nvcc_stable_names(cuda, f"file{digest(unit.stem)}"), f"{unit.stem}.o"
+            job = compile_job(
+                self.layout, Stage.WHOLE, unit, compiler, output, extra=extra, target=names, passes=passes
+            )
             self.compiled.add(job, linked=True)
         if flags.is_relocatable(self.extension):
             output, objects = f"{self._stem('device-link')}.o", tuple(self.compiled.objects)
