@@ -173,3 +173,17 @@ def test_clangd_accepts_the_compile_commands(write_project, build):
     assert subprocess.run(check, capture_output=True).returncode != 0
     result = subprocess.run([*check, f"--compile-commands-dir={database.parent}"], capture_output=True, text=True)
     assert result.returncode == 0, result.stderr
+
+
+def test_clangd_accepts_cuda_sources_in_a_rocm_build(write_project, build):
+    host = '#include "api.h"\ncudaError_t wait() { return cudaDeviceSynchronize(); }\n'
+    files = {"k.cu": "__global__ void k(int* x) { x[threadIdx.x] = 1; }\n", "api.h": "#include <cuda_runtime.h>\n"}
+    root = write_project({"pyproject.toml": pyproject(["k.cu", "host.cpp"]), "host.cpp": host, **files})
+    build(root)
+    (root / "k.cu").write_text(files["k.cu"] + "void launch(cudaStream_t stream) { k<<<1, 1, 0, stream>>>(0); }\n")
+    build(root)
+    (database,) = Path(os.environ["ROCMBUILD_BUILD_DIR"]).glob("*/compile_commands.json")
+    for name in ("k.cu", "host.cpp"):
+        check = [f"--check={root / name}", "--check-locations=false", f"--compile-commands-dir={database.parent}"]
+        result = subprocess.run(["clangd", *check], capture_output=True, text=True)
+        assert result.returncode == 0, result.stderr

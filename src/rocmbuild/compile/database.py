@@ -9,6 +9,7 @@ from pathlib import Path
 
 from rocmbuild import flags
 from rocmbuild.compile.layout import Layout
+from rocmbuild.editor import cuda_spellings
 from rocmbuild.files import replacing
 from rocmbuild.plan import Plan, PlannedExtension
 
@@ -30,15 +31,17 @@ def _entries(plan: Plan, planned: PlannedExtension, prelude: Path) -> Iterator[d
     extension = replace(
         planned.extension, sources=planned.extension.sources[:1], cuda_api=flags.uses_gpu(planned.extension)
     )
+    spellings = cuda_spellings(planned.extension, plan.workspace) if plan.platform == "rocm" else []
     commands = {
         c: flags.host_compiler(machine, c=c)
         + flags.host_arguments(plan, extension, planned.shared_warp_size, c=c, prelude=prelude)
+        + spellings
         for c in (False, True)
     }
     device: list[str] = []
     if planned.targets and plan.platform == "rocm" and machine.rocm:
         device = flags.clang(machine.rocm) + flags.hip_arguments(plan, extension, prelude)
-        device += flags.offload_arguments(planned.targets[:1])
+        device += [*flags.offload_arguments(planned.targets[:1]), *spellings, "-include", "hip/hip_runtime.h"]
     elif planned.targets and machine.cuda:
         device = flags.nvcc(machine.cuda) + flags.nvcc_arguments(plan, extension, planned.targets[:1])
     device, cxx, c = (
