@@ -47,14 +47,10 @@ u32 overflow(i64 wide, bool& scc) { return scc = wide != i32(wide), wide; }
 constexpr Operation kOperations[] = {
     op("s_mov_b32", [](u32 a) { return a; }),
     op("s_mov_b64", [](u64 a) { return a; }),
-    op(
-        "s_movk_i32", [](u32 a) { return a; }, kShort),
-    op(
-        "s_cmov_b32", [](u32 d, u32 a, bool& scc) { return scc ? a : d; }, kUpdates),
-    op(
-        "s_cmov_b64", [](u64 d, u64 a, bool& scc) { return scc ? a : d; }, kUpdates),
-    op(
-        "s_cmovk_i32", [](u32 d, u32 a, bool& scc) { return scc ? a : d; }, kUpdates | kShort),
+    op("s_movk_i32", [](u32 a) { return a; }, kShort),
+    op("s_cmov_b32", [](u32 d, u32 a, bool& scc) { return scc ? a : d; }, kUpdates),
+    op("s_cmov_b64", [](u64 d, u64 a, bool& scc) { return scc ? a : d; }, kUpdates),
+    op("s_cmovk_i32", [](u32 d, u32 a, bool& scc) { return scc ? a : d; }, kUpdates | kShort),
     op("s_cselect_b32", [](u32 a, u32 b, bool& scc) { return scc ? a : b; }),
     op("s_cselect_b64", [](u64 a, u64 b, bool& scc) { return scc ? a : b; }),
 
@@ -64,9 +60,8 @@ constexpr Operation kOperations[] = {
     op("s_subb_u32 s_sub_co_ci_u32", [](u32 a, u32 b, bool& scc) { return carry(u64(a) - b - scc, scc); }),
     op("s_add_i32 s_add_co_i32", [](i32 a, i32 b, bool& scc) { return overflow(i64(a) + b, scc); }),
     op("s_sub_i32 s_sub_co_i32", [](i32 a, i32 b, bool& scc) { return overflow(i64(a) - b, scc); }),
-    op(
-        "s_addk_i32 s_addk_co_i32", [](i32 a, i32 b, bool& scc) { return overflow(i64(a) + b, scc); },
-        kUpdates | kShort),
+    op("s_addk_i32 s_addk_co_i32", [](i32 a, i32 b, bool& scc) { return overflow(i64(a) + b, scc); },
+       kUpdates | kShort),
     op("s_add_nc_u64", [](u64 a, u64 b) { return a + b; }),
     op("s_sub_nc_u64", [](u64 a, u64 b) { return a - b; }),
     op("s_lshl1_add_u32", [](u32 a, u32 b, bool& scc) { return carry((u64(a) << 1) + b, scc); }),
@@ -74,56 +69,37 @@ constexpr Operation kOperations[] = {
     op("s_lshl3_add_u32", [](u32 a, u32 b, bool& scc) { return carry((u64(a) << 3) + b, scc); }),
     op("s_lshl4_add_u32", [](u32 a, u32 b, bool& scc) { return carry((u64(a) << 4) + b, scc); }),
     op("s_mul_i32", [](u32 a, u32 b) { return a * b; }),
-    op(
-        "s_mulk_i32", [](u32 a, u32 b) { return a * b; }, kUpdates | kShort),
+    op("s_mulk_i32", [](u32 a, u32 b) { return a * b; }, kUpdates | kShort),
     op("s_mul_u64", [](u64 a, u64 b) { return a * b; }),
     op("s_mul_hi_u32", [](u32 a, u32 b) { return u64(a) * b >> 32; }),
     op("s_mul_hi_i32", [](i32 a, i32 b) { return i64(a) * b >> 32; }),
-    op(
-        "s_abs_i32", [](i32 a) { return a < 0 ? -a : a; }, kNonZero),
-    op(
-        "s_absdiff_i32", [](i32 a, i32 b) { return a - b < 0 ? b - a : a - b; }, kNonZero),
+    op("s_abs_i32", [](i32 a) { return a < 0 ? -a : a; }, kNonZero),
+    op("s_absdiff_i32", [](i32 a, i32 b) { return a - b < 0 ? b - a : a - b; }, kNonZero),
     op("s_min_i32", [](i32 a, i32 b, bool& scc) { return (scc = a < b) ? a : b; }),
     op("s_min_u32", [](u32 a, u32 b, bool& scc) { return (scc = a < b) ? a : b; }),
     op("s_max_i32", [](i32 a, i32 b, bool& scc) { return (scc = a > b) ? a : b; }),
     op("s_max_u32", [](u32 a, u32 b, bool& scc) { return (scc = a > b) ? a : b; }),
 
-    op(
-        "s_not_b32", [](u32 a) { return ~a; }, kNonZero),
-    op(
-        "s_not_b64", [](u64 a) { return ~a; }, kNonZero),
-    op(
-        "s_lshl_b32", [](u32 a, u32 b) { return a << (b & 31); }, kNonZero),
-    op(
-        "s_lshl_b64", [](u64 a, u32 b) { return a << (b & 63); }, kNonZero),
-    op(
-        "s_lshr_b32", [](u32 a, u32 b) { return a >> (b & 31); }, kNonZero),
-    op(
-        "s_lshr_b64", [](u64 a, u32 b) { return a >> (b & 63); }, kNonZero),
-    op(
-        "s_ashr_i32", [](i32 a, u32 b) { return a >> (b & 31); }, kNonZero),
-    op(
-        "s_ashr_i64", [](i64 a, u32 b) { return a >> (b & 63); }, kNonZero),
+    op("s_not_b32", [](u32 a) { return ~a; }, kNonZero),
+    op("s_not_b64", [](u64 a) { return ~a; }, kNonZero),
+    op("s_lshl_b32", [](u32 a, u32 b) { return a << (b & 31); }, kNonZero),
+    op("s_lshl_b64", [](u64 a, u32 b) { return a << (b & 63); }, kNonZero),
+    op("s_lshr_b32", [](u32 a, u32 b) { return a >> (b & 31); }, kNonZero),
+    op("s_lshr_b64", [](u64 a, u32 b) { return a >> (b & 63); }, kNonZero),
+    op("s_ashr_i32", [](i32 a, u32 b) { return a >> (b & 31); }, kNonZero),
+    op("s_ashr_i64", [](i64 a, u32 b) { return a >> (b & 63); }, kNonZero),
     op("s_bfm_b32", [](u32 a, u32 b) { return low_bits(a & 31) << (b & 31); }),
     op("s_bfm_b64", [](u32 a, u32 b) { return low_bits(a & 63) << (b & 63); }),
-    op(
-        "s_bfe_u32", [](u32 a, u32 b) { return unsigned_field(a, b & 31, b >> 16 & 127); }, kNonZero),
-    op(
-        "s_bfe_i32", [](i32 a, u32 b) { return signed_field(a, b & 31, b >> 16 & 127); }, kNonZero),
-    op(
-        "s_bfe_u64", [](u64 a, u32 b) { return unsigned_field(a, b & 63, b >> 16 & 127); }, kNonZero),
-    op(
-        "s_bfe_i64", [](i64 a, u32 b) { return signed_field(a, b & 63, b >> 16 & 127); }, kNonZero),
+    op("s_bfe_u32", [](u32 a, u32 b) { return unsigned_field(a, b & 31, b >> 16 & 127); }, kNonZero),
+    op("s_bfe_i32", [](i32 a, u32 b) { return signed_field(a, b & 31, b >> 16 & 127); }, kNonZero),
+    op("s_bfe_u64", [](u64 a, u32 b) { return unsigned_field(a, b & 63, b >> 16 & 127); }, kNonZero),
+    op("s_bfe_i64", [](i64 a, u32 b) { return signed_field(a, b & 63, b >> 16 & 127); }, kNonZero),
     op("s_brev_b32", [](u32 a) { return __builtin_bitreverse32(a); }),
     op("s_brev_b64", [](u64 a) { return __builtin_bitreverse64(a); }),
-    op(
-        "s_bcnt0_i32_b32", [](u32 a) { return __builtin_popcount(~a); }, kNonZero),
-    op(
-        "s_bcnt0_i32_b64", [](u64 a) { return __builtin_popcountll(~a); }, kNonZero),
-    op(
-        "s_bcnt1_i32_b32", [](u32 a) { return __builtin_popcount(a); }, kNonZero),
-    op(
-        "s_bcnt1_i32_b64", [](u64 a) { return __builtin_popcountll(a); }, kNonZero),
+    op("s_bcnt0_i32_b32", [](u32 a) { return __builtin_popcount(~a); }, kNonZero),
+    op("s_bcnt0_i32_b64", [](u64 a) { return __builtin_popcountll(~a); }, kNonZero),
+    op("s_bcnt1_i32_b32", [](u32 a) { return __builtin_popcount(a); }, kNonZero),
+    op("s_bcnt1_i32_b64", [](u64 a) { return __builtin_popcountll(a); }, kNonZero),
     op("s_ff0_i32_b32", [](u32 a) { return trailing_zeros(~a); }),
     op("s_ff0_i32_b64", [](u64 a) { return trailing_zeros(~a); }),
     op("s_ff1_i32_b32 s_ctz_i32_b32", [](u32 a) { return trailing_zeros(a); }),
@@ -134,22 +110,14 @@ constexpr Operation kOperations[] = {
     op("s_flbit_i32_i64 s_cls_i32_i64", [](i64 a) { return leading_signs(a); }),
     op("s_sext_i32_i8", [](u32 a) { return i8(a); }),
     op("s_sext_i32_i16", [](u32 a) { return i16(a); }),
-    op(
-        "s_bitset0_b32", [](u32 d, u32 a) { return d & ~(1u << (a & 31)); }, kUpdates),
-    op(
-        "s_bitset1_b32", [](u32 d, u32 a) { return d | 1u << (a & 31); }, kUpdates),
-    op(
-        "s_bitset0_b64", [](u64 d, u32 a) { return d & ~(u64{1} << (a & 63)); }, kUpdates),
-    op(
-        "s_bitset1_b64", [](u64 d, u32 a) { return d | u64{1} << (a & 63); }, kUpdates),
-    op(
-        "s_bitcmp0_b32", [](u32 a, u32 b) { return ~a >> (b & 31) & 1; }, kTestsOnly | kNonZero),
-    op(
-        "s_bitcmp1_b32", [](u32 a, u32 b) { return a >> (b & 31) & 1; }, kTestsOnly | kNonZero),
-    op(
-        "s_bitcmp0_b64", [](u64 a, u32 b) { return ~a >> (b & 63) & 1; }, kTestsOnly | kNonZero),
-    op(
-        "s_bitcmp1_b64", [](u64 a, u32 b) { return a >> (b & 63) & 1; }, kTestsOnly | kNonZero),
+    op("s_bitset0_b32", [](u32 d, u32 a) { return d & ~(1u << (a & 31)); }, kUpdates),
+    op("s_bitset1_b32", [](u32 d, u32 a) { return d | 1u << (a & 31); }, kUpdates),
+    op("s_bitset0_b64", [](u64 d, u32 a) { return d & ~(u64{1} << (a & 63)); }, kUpdates),
+    op("s_bitset1_b64", [](u64 d, u32 a) { return d | u64{1} << (a & 63); }, kUpdates),
+    op("s_bitcmp0_b32", [](u32 a, u32 b) { return ~a >> (b & 31) & 1; }, kTestsOnly | kNonZero),
+    op("s_bitcmp1_b32", [](u32 a, u32 b) { return a >> (b & 31) & 1; }, kTestsOnly | kNonZero),
+    op("s_bitcmp0_b64", [](u64 a, u32 b) { return ~a >> (b & 63) & 1; }, kTestsOnly | kNonZero),
+    op("s_bitcmp1_b64", [](u64 a, u32 b) { return a >> (b & 63) & 1; }, kTestsOnly | kNonZero),
     op("s_pack_ll_b32_b16", [](u32 a, u32 b) { return (a & 0xFFFF) | b << 16; }),
     op("s_pack_lh_b32_b16", [](u32 a, u32 b) { return (a & 0xFFFF) | (b & 0xFFFF0000); }),
     op("s_pack_hl_b32_b16", [](u32 a, u32 b) { return a >> 16 | b << 16; }),
