@@ -89,7 +89,8 @@ def test_rebuild_goes_back_to_the_source(job, yard, site, commands, capsys):
 
 def test_a_labelled_wheel_is_not_looked_for_on_an_index(job, yard):
     site = job.add_torch_module().install(local_version="auto")
-    assert installed.distributions([site])["demo"].source() == (None, False)
+    found = installed.distributions([site])["demo"]
+    assert found.source() == (None, False) and installed.advice(found).endswith("rocmbuild install SOURCE")
 
 
 @pytest.mark.parametrize(("name", "words"), [("dmeo", "did you mean `demo`"), ("theirs", "not made by rocmbuild")])

@@ -103,9 +103,10 @@ def stale_problems(machine: Machine) -> list[Problem]:
 
 
 def advice(distribution: Distribution) -> str:
-    if distribution.made_by_rocmbuild:
+    if distribution.made_by_rocmbuild and distribution.source()[0]:
         return f"rocmbuild rebuild {distribution.name}   (with no name, it rebuilds all that do not fit)"
-    return f"install a wheel of it made for this torch and GPU, or build one: rocmbuild install {distribution.name}"
+    source = "SOURCE" if distribution.made_by_rocmbuild else distribution.name
+    return f"install a wheel of it made for this torch and GPU, or build one: rocmbuild install {source}"
 
 
 def remember_source(site_packages: Iterable[Path], name: str, source: str) -> None:
