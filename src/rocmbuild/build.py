@@ -15,6 +15,7 @@ from rocmbuild.settings import Request, Settings
 from rocmbuild.workspace import Workspace, open_workspace
 
 if TYPE_CHECKING:
+    from rocmbuild.machine import Machine
     from rocmbuild.plan import Plan
 
 
@@ -26,14 +27,17 @@ def _opened(root: Path, request: Request, *, compiling: bool = False) -> Iterato
 
 
 @contextmanager
-def planned(root: Path, request: Request) -> Iterator[Plan]:
-    """The checked Plan for a project, whose build folder stays locked for as long as the Plan is in use."""
+def planned(root: Path, request: Request, machine: Machine | None = None) -> Iterator[Plan]:
+    """The checked Plan for a project, whose build folder stays locked for as long as the Plan is in use.
+
+    `machine` is for a caller that has already detected it with these settings.
+    """
     from rocmbuild.detect import detect
     from rocmbuild.plan import make_plan
 
     with _opened(root, request, compiling=True) as (workspace, settings):
         findings = Findings()
-        machine = detect(settings, findings)
+        machine = machine or detect(settings, findings)
         with findings.collecting():
             loaded = project.load(workspace, settings, machine, findings)
             plan = make_plan(workspace, loaded, settings, machine, request.environment, findings)
@@ -41,12 +45,14 @@ def planned(root: Path, request: Request) -> Iterator[Plan]:
         yield plan
 
 
-def build_wheel(root: Path, out_dir: Path, request: Request, *, editable: bool = False) -> Path:
+def build_wheel(
+    root: Path, out_dir: Path, request: Request, machine: Machine | None = None, *, editable: bool = False
+) -> Path:
     from rocmbuild import wheel
     from rocmbuild.compile import build_libraries
     from rocmbuild.summary import announce
 
-    with planned(root, request) as plan:
+    with planned(root, request, machine) as plan:
         announce(plan)
         libraries = build_libraries(plan)
         return (wheel.assemble_editable if editable else wheel.assemble)(plan, libraries, out_dir)

@@ -15,7 +15,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from rocmbuild import repository, stage
-from rocmbuild.files import digest, locked, read_toml, user_cache, write_if_changed
+from rocmbuild.files import digest, locked, user_cache, write_if_changed
+from rocmbuild.identity import identify
 from rocmbuild.settings import Settings, value_or
 
 DEFAULT_CACHE_SIZE = 10 * 1024**3
@@ -85,23 +86,11 @@ def _outputs(workspace: Workspace, settings: Settings) -> set[Path]:
 
 
 def _folder_name(root: Path, top: Path, settings: Settings) -> str:
-    name = re.sub(r"[^a-z0-9]+", "-", _project_name(root).lower()).strip("-")[:60] or "project"
+    name = re.sub(r"[^a-z0-9]+", "-", identify(root).name.lower()).strip("-")[:60] or "project"
     python = settings.python.value if settings.python else ""
     # A project inside a larger repository reaches its neighbours through links, which belong to one checkout.
     variant = digest(sysconfig.get_config_var("SOABI"), python, root if top != root else "")
     return f"{name}-{sys.implementation.cache_tag}-{variant[:6]}"
-
-
-def _project_name(root: Path) -> str:
-    """The name, as far as it can be told without running the project's code."""
-    if (root / "pyproject.toml").is_file():
-        table = read_toml(root / "pyproject.toml").get("project")
-        if isinstance(table, dict) and isinstance(table.get("name"), str):
-            return str(table["name"])
-    with suppress(OSError):
-        if match := re.search(r"^Name: *(\S+)", (root / "PKG-INFO").read_text(errors="replace"), re.MULTILINE):
-            return match[1]
-    return root.name
 
 
 def _lock_of(folder: Path) -> Path:

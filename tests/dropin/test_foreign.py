@@ -1,14 +1,18 @@
 """Builds that another tool drives: `run`, `env`, and projects with a backend of their own."""
 
 import json
+import os
 import subprocess
 import sys
 
 import pytest
 
 from rocmbuild.binary import read_library
+from rocmbuild.files import user_cache
+from rocmbuild.foreign import planned_any, survey
 from rocmbuild.foreign.build_system import read_build_system
 from rocmbuild.recipes import Recipe
+from rocmbuild.settings import Request
 from rocmbuild.wheel.contents import open_contents
 
 KERNEL = '#include <hip/hip_runtime.h>\nextern "C" __global__ void fill(int* out) { *out = 1; }\n'
@@ -122,8 +126,19 @@ def test_build_requirements_go_in_an_environment_of_their_own(rocmbuild, write_p
         "pyproject.toml": "[build-system]\nrequires = ['setuptools', 'torch==1.0', 'build-helper']",
         "setup.py": "import build_helper, setuptools\nsetuptools.setup(name='demo', version=build_helper.VERSION)",
     }
+    (stale := user_cache() / "environments" / "stale").mkdir(parents=True)
+    stale.with_suffix(".lock").touch()
+    os.utime(stale.with_suffix(".lock"), (0, 0))
     assert "demo-4.2-" in rocmbuild("wheel", write_project(files), "-w", tmp_path / "dist").stdout
+    assert not stale.exists()
     assert subprocess.run([sys.executable, "-c", "import build_helper"], capture_output=True).returncode == 1
+
+
+def test_the_plan_is_for_the_machine_that_the_survey_found(write_project):
+    root, request = write_project({"setup.py": "import setuptools\nsetuptools.setup(name='demo')"}), Request()
+    with planned_any(project := survey(root, request), request) as plan:
+        assert plan.machine is project.machine
+        assert plan.workspace.dir.name.startswith("demo-")
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,8 @@ from packaging.version import Version
 
 import rocmbuild
 from rocmbuild.errors import BuildError
-from rocmbuild.recipes import BUILT_IN, Identity, Recipe, find_recipe, identify
+from rocmbuild.identity import Identity, identify
+from rocmbuild.recipes import BUILT_IN, Recipe, find_recipe
 from rocmbuild.recipes.format import read_recipes
 from rocmbuild.settings import Request
 

@@ -39,6 +39,7 @@ def test_torchs_extensions_become_records_and_its_gates_are_answered(load):
         from pathlib import Path
         from torch.utils.cpp_extension import CUDA_HOME, ROCM_HOME
         assert torch.version.hip and torch.version.cuda is None and CUDA_HOME is None and not shutil.which("nvcc")
+        assert torch.has_cuda and torch.backends.cuda.is_built()
         assert torch.cuda.is_available() and ROCM_HOME == os.environ["ROCM_PATH"]
         assert [torch.cuda.get_device_properties(i).gcnArchName for i in (0, 1)] == os.environ["GPU_ARCHS"].split(";")
 
@@ -163,6 +164,12 @@ def test_no_device_code_is_a_failure_that_names_the_switch(load, monkeypatch):
             PLAIN,
             "if os.getenv('DEMO_SKIP_CUDA_BUILD'):\n    setup(name='demo', packages=['demo'])\nelse:\n    " + KERNELS,
         )
+
+
+def test_a_package_that_compiles_when_it_is_used_is_told_apart(load):
+    files = {"demo/__init__.py": "from torch.utils.cpp_extension import load", "demo/k.cu": ""}
+    with pytest.raises(BuildError, match=r"(?s)nothing to build.*pip install --no-deps"):
+        load(PLAIN, "setup(name='demo', packages=['demo'], package_data={'demo': ['*.cu']})", files=files)
 
 
 def test_a_project_with_no_gpu_sources_needs_no_targets(load):

@@ -1,15 +1,18 @@
 """Finding, fetching and unpacking a SOURCE."""
 
 import io
+import os
 import subprocess
 import tarfile
+import time
 import zipfile
 
 import pytest
 
 from rocmbuild.errors import BuildError
+from rocmbuild.files import locked
 from rocmbuild.settings import Request
-from rocmbuild.sources import archive, extras_of, git, open_source
+from rocmbuild.sources import archive, extras_of, git, open_source, shelf
 
 SETUP = ("demo-1.0/setup.py", b"raise SystemExit('must not run')")
 
@@ -164,3 +167,22 @@ def test_extras_are_read_from_requirements_and_paths():
 def test_a_bad_source_is_refused_without_asking_an_index(text, message, index):
     with pytest.raises(BuildError, match=message):
         opened(text)
+
+
+def test_the_cache_keeps_what_is_recent_or_in_use(tmp_path, monkeypatch):
+    monkeypatch.setattr(shelf, "KEPT_FOLDERS", 2)
+
+    def add(**idle_days):
+        for name, days in idle_days.items():
+            (tmp_path / name / "lib").mkdir(parents=True)
+            (tmp_path / f"{name}.lock").touch()
+            os.utime(tmp_path / f"{name}.lock", (time.time() - days * 86400,) * 2)
+
+    def left_after_using(name):
+        with locked(tmp_path / "busy.lock", ""), shelf.taken(tmp_path / name, ""):
+            return {folder.name for folder in tmp_path.iterdir() if folder.is_dir()}
+
+    add(wanted=90, last_week=7, last_year=365, busy=400)
+    assert left_after_using("wanted") == {"wanted", "last_week", "busy"}
+    add(today=0.1, this_morning=0.4)
+    assert left_after_using("wanted") == {"wanted", "today", "this_morning", "busy"}

@@ -17,10 +17,11 @@ from rocmbuild.fit import choose
 from rocmbuild.foreign.backend import Backend
 from rocmbuild.foreign.build_system import BuildSystem, read_build_system
 from rocmbuild.foreign.environment import BuildEnvironment
+from rocmbuild.identity import Identity, identify
 from rocmbuild.machine import Machine
 from rocmbuild.plan import Plan
 from rocmbuild.project.table import read_table
-from rocmbuild.recipes import Identity, Recipe, apply, find_recipe, identify
+from rocmbuild.recipes import Recipe, apply, find_recipe
 from rocmbuild.settings import Request, Settings, value_or
 from rocmbuild.sources.kept import without_torch
 from rocmbuild.targets import Platform, Target
@@ -85,7 +86,7 @@ def build_any(project: Survey, out_dir: Path, request: Request, *, editable: boo
     if project.system.is_foreign:
         return _build_foreign(_plan_foreign(project), out_dir)
     with _build_requirements(project, request) as request:
-        return build.build_wheel(project.root, out_dir, request, editable=editable)
+        return build.build_wheel(project.root, out_dir, request, project.machine, editable=editable)
 
 
 @contextmanager
@@ -93,7 +94,10 @@ def planned_any(project: Survey, request: Request) -> Iterator[Plan | ForeignPla
     if project.system.is_foreign:
         yield _plan_foreign(project)
     else:
-        with _build_requirements(project, request) as request, build.planned(project.root, request) as plan:
+        with (
+            _build_requirements(project, request) as request,
+            build.planned(project.root, request, project.machine) as plan,
+        ):
             yield plan
 
 

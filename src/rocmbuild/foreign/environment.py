@@ -15,9 +15,9 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from rocmbuild.errors import say
-from rocmbuild.files import digest, locked, user_cache, write_if_changed
+from rocmbuild.files import digest, user_cache, write_if_changed
 from rocmbuild.machine import Machine
-from rocmbuild.sources import kept, pip
+from rocmbuild.sources import kept, pip, shelf
 from rocmbuild.variables import prepended
 
 
@@ -58,7 +58,7 @@ class BuildEnvironment:
 
     def provide(self, requirements: Sequence[str]) -> None:
         """Make the environment if it is not there, and install what it lacks."""
-        with locked(self.folder.with_suffix(".lock"), "another build that sets up the same build environment"):
+        with shelf.taken(self.folder, "another build that sets up the same build environment"):
             link = self.site_packages / "rocmbuild-user.pth"
             if not (link.is_file() and self.python.exists()):
                 venv.create(self.folder, clear=True, symlinks=True)

@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
+from rocmbuild.identity import Identity
 from rocmbuild.recipes.format import Recipe, read_recipes
-from rocmbuild.recipes.identity import Identity, identify
 from rocmbuild.settings import Settings
 
-__all__ = ["Identity", "Recipe", "find_recipe", "identify"]
+__all__ = ["BUILT_IN", "Recipe", "find_recipe"]
 
 BUILT_IN = Path(__file__).with_name("builtin")
 

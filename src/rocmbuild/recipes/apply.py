@@ -9,10 +9,11 @@ from pathlib import Path
 from rocmbuild.errors import Findings
 from rocmbuild.files import write_if_changed
 from rocmbuild.fit import fit
+from rocmbuild.identity import Identity
 from rocmbuild.machine import Machine, Rocm
 from rocmbuild.probes.packages import rocm_fix, rocm_libraries
 from rocmbuild.project.model import Extension
-from rocmbuild.recipes import BUILT_IN, Identity, Recipe
+from rocmbuild.recipes import BUILT_IN, Recipe
 from rocmbuild.settings import Settings
 from rocmbuild.targets import Target
 

@@ -5,10 +5,8 @@ from __future__ import annotations
 import hashlib
 import os
 import re
-import shutil
 import sys
 import tempfile
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -18,11 +16,10 @@ from urllib.request import url2pathname
 from packaging.requirements import InvalidRequirement, Requirement
 
 from rocmbuild.errors import refusal, say
-from rocmbuild.files import digest, locked, user_cache
+from rocmbuild.files import digest, user_cache
 from rocmbuild.settings import Request, value_or
-from rocmbuild.sources import archive, git, pip
+from rocmbuild.sources import archive, git, pip, shelf
 
-_KEPT_DAYS = 30
 _PATH_LIKE = re.compile(r"[./~]|[^@:]*/|[^@:]*\.(?:tar(?:\.\w+)?|tgz|zip|whl)$")
 _EXTRAS = re.compile(r"(.+?)\[([\w.,\s-]*)\]")
 
@@ -124,11 +121,6 @@ def _hash_of(file: Path) -> str:
 
 @contextmanager
 def _cache_entry(name: str) -> Iterator[Path]:
-    cache = user_cache() / "sources"
-    lock = cache / f"{name}.lock"
-    with locked(lock, "another build of the same source"):
-        lock.touch()
-        for other in cache.glob("*.lock"):
-            if other.with_suffix("").is_dir() and time.time() - other.stat().st_mtime > _KEPT_DAYS * 86400:
-                shutil.rmtree(other.with_suffix(""), ignore_errors=True)
-        yield cache / name
+    folder = user_cache() / "sources" / name
+    with shelf.taken(folder, "another build of the same source"):
+        yield folder

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import re
 import shutil
+import zipfile
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -12,20 +13,21 @@ from pathlib import Path
 from rocmbuild.detect import detect
 from rocmbuild.errors import BuildError, Findings, refusal
 from rocmbuild.fit import choose
+from rocmbuild.identity import Identity, identify, setup_arguments
 from rocmbuild.machine import Machine
 from rocmbuild.project.model import DEVICE_SUFFIXES, HEADER_SUFFIXES, HOST_SUFFIXES, Extension, Project
 from rocmbuild.project.setup_py.generated import project_files
 from rocmbuild.project.setup_py.records import extension_from
 from rocmbuild.project.setup_py.run import Run
 from rocmbuild.project.table import read_table
-from rocmbuild.recipes import Identity, Recipe, apply, find_recipe, identify
-from rocmbuild.recipes.identity import setup_arguments
+from rocmbuild.recipes import Recipe, apply, find_recipe
 from rocmbuild.settings import Settings
 from rocmbuild.sources.kept import without_torch
 from rocmbuild.workspace import Workspace
 
 _MENTIONS_GPU = re.compile(r"""CUDAExtension|\.(?:cu|hip)['"]""")
 _MENTIONS_TORCH = re.compile(r"(?m)^\s*(?:from|import)\s.*\btorch\b")
+_COMPILES = re.compile(rb"cpp_extension|\bnvcc\b|nvrtc")
 # What a setup.py may import without saying so, because every Python used to come with it.
 _ASSUMED = {r"(?:from|import)\s+wheel\b": "wheel", r"(?:from|import)\s+pkg_resources\b": "setuptools<81"}
 
@@ -58,9 +60,11 @@ def load(workspace: Workspace, settings: Settings, machine: Machine, findings: F
         )
         for name, record in report["extensions"].items()
     )
-    _check_declared(extensions, run, identity, findings)
+    project = Project(report["name"], report["version"], extensions, out_dir / report["made"])
+    _check_sources_exist(extensions, workspace.stage, identity)
+    _check_gpu_code(project, run, identity)
     findings.raise_problems()
-    return Project(report["name"], report["version"], extensions, out_dir / report["made"])
+    return project
 
 
 def run_hook(workspace: Workspace, settings: Settings, hook: str, out_dir: Path) -> Path:
@@ -116,24 +120,41 @@ def _with_recipe(extension: Extension, recipe: Recipe, shims: tuple[Path, ...], 
     )
 
 
-def _check_declared(extensions: tuple[Extension, ...], run: Run, identity: Identity, findings: Findings) -> None:
-    stage = run.workspace.stage
+def _check_sources_exist(extensions: tuple[Extension, ...], stage: Path, identity: Identity) -> None:
     sources = [source for extension in extensions for source in extension.sources]
     if missing := [os.path.relpath(source, stage) for source in sources if not source.is_file()]:
         listed = ", ".join(missing[:3]) + (f" and {len(missing) - 3} more" if len(missing) > 3 else "")
         raise refusal(
             f"setup.py of {identity} lists sources that are missing: {listed}", _how_to_get_sources(identity, stage)
         )
+
+
+def _check_gpu_code(project: Project, run: Run, identity: Identity) -> None:
     # With no kernel files anywhere, an extension that only calls GPU libraries is all that there can be.
-    on_gpu = any(each.has_device_code or (each.cuda_api and not run.has_kernel_files) for each in extensions)
-    if run.expects_kernels and not on_gpu:
-        switches = sorted(name for name in run.variables_read if run.machine.environment.get(name))
-        unset = f"unset whichever of {', '.join(switches)} turns its GPU code off, or " if switches else ""
-        findings.refuse(
-            f"setup.py of {identity} declared no GPU code, so the wheel would have none",
-            f"{unset}set the variable that turns it on (a recipe can do that for you)",
-            f"it reads {', '.join(sorted(run.variables_read))}" if run.variables_read else "",
+    on_gpu = any(each.has_device_code or (each.cuda_api and not run.has_kernel_files) for each in project.extensions)
+    if on_gpu or not run.expects_kernels:
+        return
+    if not project.extensions and _compiles_when_used(project.base_wheel):
+        raise refusal(
+            f"{identity} has nothing to build: it ships its kernels as source, and compiles them when it is used",
+            "install it with `pip install --no-deps`, and start your program with `rocmbuild run -- python ...`",
         )
+    switches = sorted(name for name in run.variables_read if run.machine.environment.get(name))
+    unset = f"unset whichever of {', '.join(switches)} turns its GPU code off, or " if switches else ""
+    raise refusal(
+        f"setup.py of {identity} declared no GPU code, so the wheel would have none",
+        f"{unset}set the variable that turns it on (a recipe can do that for you)"
+        if run.variables_read
+        else "look in setup.py for the condition under which it declares its GPU extension",
+        f"it reads {', '.join(sorted(run.variables_read))}" if run.variables_read else "",
+    )
+
+
+def _compiles_when_used(wheel: Path) -> bool:
+    with zipfile.ZipFile(wheel) as archive:
+        names = archive.namelist()
+        scripts = (archive.read(name) for name in names if name.endswith(".py"))
+        return any(Path(name).suffix in DEVICE_SUFFIXES for name in names) and any(map(_COMPILES.search, scripts))
 
 
 def _how_to_get_sources(identity: Identity, stage: Path) -> str:

@@ -98,6 +98,8 @@ def _show_gpus(torch: Any, facts: dict[str, Any], note: Callable[[str], None]) -
 
     for name in answers:
         setattr(torch.cuda, name, answering(name, getattr(torch.cuda, name)))
+    torch.has_cuda = True  # this and the next are older ways to ask whether GPU code can be built
+    torch.backends.cuda.is_built = answering("is_available", torch.backends.cuda.is_built)
     if facts["cuda_version"]:
         torch.version.cuda = facts["cuda_version"]
 

@@ -63,11 +63,11 @@ def setup_arguments(root: Path) -> dict[str, Any]:
 
 
 def _claims(root: Path) -> Iterator[tuple[object, object]]:
+    """The name and the version that each of the project's files gives, from the most trusted."""
     metadata = email.message_from_string(_text_of(root / "PKG-INFO"))
     yield metadata["Name"], metadata["Version"]
-    if (root / "pyproject.toml").is_file() and isinstance(
-        table := read_toml(root / "pyproject.toml").get("project"), dict
-    ):
+    pyproject = root / "pyproject.toml"
+    if pyproject.is_file() and isinstance(table := read_toml(pyproject).get("project"), dict):
         yield table.get("name"), table.get("version")
     config = configparser.ConfigParser(interpolation=None)
     with suppress(configparser.Error):
@@ -91,4 +91,6 @@ def _version(text: object) -> Version | None:
 
 
 def _text_of(file: Path) -> str:
-    return file.read_text("utf-8-sig", errors="replace") if file.is_file() else ""
+    with suppress(OSError):
+        return file.read_text("utf-8-sig", errors="replace")
+    return ""
