@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import pytest
 
-from rocmbuild.translate import hipify, spelling
+from rocmbuild.translate import bridges, hipify, spelling
 from rocmbuild.translate.dictionary import Dictionary
 from rocmbuild.translate.rewrite import rewrite, words_of
 
@@ -85,6 +85,8 @@ def test_cuda_becomes_hip(dictionary, cuda, hip):
         "namespace cub = hipcub; at::cuda::cub::sort(x);",
         "int lane = threadIdx.x % warpSize;\nconstexpr int w = prop.warpSize;",
         "const int warpSize = 32; __shared__ float s[warpSize];",
+        "float3 Matrix::operator-(float3 v) { return v; } float3 operator+(float3 a, float3 b) { return a; }",
+        "float Curve::lerp(float a, float b, float t) { return a; } float my_lerp(float a, float b, float t) {}",
     ],
 )
 def test_what_is_not_cuda_stays(dictionary, text):
@@ -113,6 +115,27 @@ def test_second_generation_keeps_torchs_names_and_takes_the_old_ones(by_torch):
     assert translated(text, by_torch) == "#include <ATen/hip/HIPContext.h>\n#ifdef USE_ROCM\nat::cuda::CUDAGuard g(0);"
     old = "at::hip::getCurrentHIPStreamMasqueradingAsCUDA(); c10::hip::OptionalHIPGuardMasqueradingAsCUDA g;"
     assert translated(old, by_torch) == "at::cuda::getCurrentCUDAStream(); c10::cuda::OptionalCUDAGuard g;"
+
+
+def test_what_newer_torches_have_dropped_is_bridged(by_torch):
+    text = '#include <THC/THCAtomics.cuh>\nAT_DISPATCH_FLOATING_TYPES(\n  x.type(), "f", [&] { g(y.type(), 1); });'
+    assert translated(text, by_torch) == (
+        '#include <ATen/hip/Atomic.cuh>\nAT_DISPATCH_FLOATING_TYPES(\n  x.scalar_type(), "f", [&] { g(y.type(), 1); });'
+    )
+
+
+@pytest.mark.parametrize(
+    ("text", "loses_code"),
+    [
+        ("#if __CUDA_ARCH__ >= 530\nwork();\n#endif", True),
+        ("#if defined(__CUDA_ARCH__) && (__CUDA_ARCH__ >= 700)\nwork();\n#endif", True),
+        ("#if __CUDA_ARCH__ >= 530\nquick();\n#else\nslow();\n#endif", False),
+        ("#if __CUDA_ARCH__ >= 530 || defined(USE_ROCM)\nwork();\n#endif", False),
+        ("#if __CUDA_ARCH__ >= 900\nonly_for_hopper();\n#endif", False),
+    ],
+)
+def test_code_that_falls_away_without_cudas_macro_is_noticed(by_headers, text, loses_code):
+    assert (bridges.LOSES_CODE in rewrite(text, by_headers, ())[1]) == loses_code
 
 
 def test_first_generation_renames_torchs_classes(real_machine, write_project, snapshot):

@@ -55,10 +55,44 @@ KNOWS_WAVES = """
       out[8 * threadIdx.x] = total<WARP>(1), out[8 * threadIdx.x + 1] = sizeof(tile) / sizeof(int);
     }
     """
+USES_WHAT_HIP_LACKS = """
+    #include <cooperative_groups/reduce.h>
+    #include <cuda_bf16.h>
+    #include <math.h>
+    #include <sm_61_intrinsics.h>
+    namespace cg = cooperative_groups;
+    // Each of these three computes something else than the library's does.
+    inline __host__ __device__ int2 operator*(int2 a, int2 b) { return make_int2(a.x * b.y, a.y * b.x); }
+    inline __host__ __device__ float lerp(float a, float b, float t) { return a + b + t; }
+    #if __CUDA_ARCH__ < 600
+    __device__ double atomicAdd(double* to, double value) { return 100 * value; }
+    #endif
+    template <class T> __device__ T __ldca(const T* from) { return *from + 1; }
+    __global__ void unused(const __grid_constant__ float x) { if (x == FLT_MAX) __trap(); __nanosleep(9); }
+    void f(long n) { dim3 grid{n}; cudaFuncSetAttribute(unused, cudaFuncAttributeMaxDynamicSharedMemorySize, 1); }
+    __global__ void k(int* out) {
+      register const int t = threadIdx.x;
+      const auto tile = cg::tiled_partition<16>(cg::this_thread_block());
+      out += 8 * t;
+      out[0] = cg::reduce(tile, t, cg::plus<int>());
+      out[1] = cg::reduce(tile, t, cg::greater<int>());
+      out[2] = __dp4a(-t, 0x01020304, 5) + __dp4a(0xff000000u, 0x02000000u, 0u);
+      out[3] = (make_int2(t, 1) * make_int2(2, 3)).x;
+      out[4] = lerp(float(t), 1.f, 2.f) + atomicAdd((double*)nullptr, 1.0);
+      __stcs(out + 5, __ldcg(out + 3) + __ldca(out + 3));
+      out[6] = __high2float(__floats2bfloat162_rn(0.f, 257.f + 2 * t));
+    #if __CUDA_ARCH__ >= 530
+      out[7] = 1;
+    #endif
+    }
+    """
 CALLER = """
 import ctypes, glob, json, sys
+library = glob.glob(sys.argv[1] + "/**/kernels*.so", recursive=True)[0]
+if b"libc10" in open(library, "rb").read():
+    import torch
 results = (ctypes.c_int * 512)()
-assert ctypes.CDLL(glob.glob(sys.argv[1] + "/**/kernels*.so", recursive=True)[0]).run(results) == 0
+assert ctypes.CDLL(library).run(results) == 0
 print(json.dumps([results[8 * t : 8 * t + 7] for t in range(64)]))
 """
 
@@ -104,6 +138,41 @@ def test_code_that_uses_the_wave_size_gets_every_lane(unpacked, rows):
     assert rows(site, "gfx942")[0][:2] == [64, 64]
     assert rows(site, "gfx1100")[32][:2] == [32, 32]
     assert "`warpSize` is no constant" in said
+
+
+def test_what_hip_lacks_is_supplied_and_the_projects_own_definitions_win(unpacked, rows):
+    setup = SETUP.replace('"-gencode"', '"-std=c++20", "-gencode"')
+    site, said = unpacked({"setup.py": setup, "k.cu": USES_WHAT_HIP_LACKS + LAUNCH}, "gfx942,gfx1100")
+    expected = []
+    for t in range(64):
+        tile = range(t // 16 * 16, t // 16 * 16 + 16)
+        dots = 5 - 4 * t - 6 * (t > 0) + 510
+        expected.append([sum(tile), max(tile), dots, 3 * t, t + 103, 6 * t + 1, round((257 + 2 * t) / 2) * 2])
+    assert rows(site, "gfx942") == rows(site, "gfx1100") == expected
+    assert "its own are used" in said
+    assert "is left out on AMD GPUs, in k.cu" in said
+
+
+def test_torchs_16_bit_types_can_be_shuffled_and_nvccs_switches_for_them_are_heeded(unpacked, rows):
+    setup = SETUP.replace('["cudart"]', '["cudart", "c10"]').replace(
+        '"-gencode"', '"-U__CUDA_NO_HALF_OPERATORS__", "-gencode"'
+    )
+    code = """
+        #include <c10/util/BFloat16.h>
+        #include <c10/util/Half.h>
+        __device__ inline c10::Half __shfl_up_sync(unsigned mask, c10::Half value, unsigned by) {
+          return __shfl_up_sync(mask, value.operator __half(), by);
+        }
+        __global__ void k(int* out) {
+          const float t = threadIdx.x;
+          out += 8 * threadIdx.x;
+          out[0] = float(__shfl_xor(c10::Half(t), 1)), out[1] = float(__shfl_xor_sync(-1, c10::BFloat16(t), 2));
+          out[2] = float(__shfl_up_sync(0xffffffff, c10::Half(t), 1u));
+          out[3] = __half2float(__float2half(t) * __float2half(2));
+        }
+        """
+    site, _ = unpacked({"setup.py": setup, "k.cu": code + LAUNCH}, "gfx942")
+    assert [row[:4] for row in rows(site, "gfx942")] == [[t ^ 1, t ^ 2, t - (t % 32 > 0), 2 * t] for t in range(64)]
 
 
 @pytest.mark.parametrize(

@@ -25,6 +25,7 @@ def sort(device=(), platform="rocm", environment=None, **fields):
         ("--use_fast_math", FAST),
         ("-use_fast_math", FAST),
         ("--ftz true -fmad=false", "-fgpu-flush-denormals-to-zero -ffp-contract=off"),
+        ("-U__CUDA_NO_HALF_OPERATORS__ -DWITH_CUDA", "-U__HIP_NO_HALF_OPERATORS__ -DWITH_CUDA"),
         ("--default-stream per-thread", "-fgpu-default-stream=per-thread"),
         ("--expt-relaxed-constexpr --expt-extended-lambda -lineinfo -G -O3", "-O3"),
         ("--threads 4 -t 2 --threads=4 -t4 -O2", "-O2"),

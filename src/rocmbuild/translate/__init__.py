@@ -5,17 +5,18 @@ from __future__ import annotations
 import hashlib
 import json
 import os
+import sys
 from collections.abc import Iterable, Iterator
 from dataclasses import asdict, dataclass, replace
 from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from rocmbuild.errors import say
+from rocmbuild.errors import Problem, say
 from rocmbuild.files import digest, write_if_changed
 from rocmbuild.machine import Machine
 from rocmbuild.project.model import Extension
-from rocmbuild.translate import bridges
+from rocmbuild.translate import bridges, gaps
 from rocmbuild.translate.dictionary import Dictionary
 from rocmbuild.translate.reach import File, path_options, reach
 from rocmbuild.translate.rewrite import rewrite, words_of
@@ -25,6 +26,8 @@ if TYPE_CHECKING:
 
 _HERE = Path(__file__).parent
 _OUTSIDE = "_outside"
+# nvcc only warns of these, and clang makes errors of them.
+_AS_LENIENT_AS_NVCC = ("-Wno-error=c++11-narrowing", "-Wno-error=register")
 
 
 @dataclass(frozen=True)
@@ -52,13 +55,24 @@ def translate(extension: Extension, workspace: Workspace, machine: Machine) -> E
     results, texts = _translate_files([file for file in files if file.translated], dictionary, mirror)
     traits = {trait for result in results.values() for trait in result.traits}
     if texts:
-        for note in bridges.notes(traits):
-            say(f"{extension.name}: {note}")
+        _report(extension.name, results, workspace.stage)
     if any(result.changed for result in results.values()):
         mirror.write(files, texts, {path for path, result in results.items() if result.changed})
         extension = _pointed_at(mirror, extension, files, dictionary)
     mirror.save(results)
     return _with_forced_headers(extension, traits, mirror.folder)
+
+
+def _report(name: str, results: dict[Path, _Result], stage: Path) -> None:
+    for note in bridges.notes({trait for result in results.values() for trait in result.traits}):
+        say(f"{name}: {note}")
+    if files := [os.path.relpath(path, stage) for path, each in results.items() if bridges.LOSES_CODE in each.traits]:
+        listed = ", ".join(files[:3]) + (f" and {len(files) - 3} more" if len(files) > 3 else "")
+        problem = Problem(
+            f"{name}: code under `#if __CUDA_ARCH__ >= N` with no #else is left out on AMD GPUs, in {listed}",
+            "if a kernel needs that code, add `|| defined(__HIP_DEVICE_COMPILE__)` to the condition",
+        )
+        print(problem.render("warning"), file=sys.stderr)
 
 
 def _folder(extension: Extension, workspace: Workspace) -> Path:
@@ -194,12 +208,18 @@ def _pointed_at(mirror: _Mirror, extension: Extension, files: list[File], dictio
 
 
 def _with_forced_headers(extension: Extension, traits: set[str], folder: Path) -> Extension:
+    lenient: tuple[str, ...] = ()
     flags = []
     if any(source.suffix == ".cu" for source in extension.sources):
+        lenient = _AS_LENIENT_AS_NVCC
         flags += ["-include", "hip/hip_runtime.h"]  # nvcc includes its own runtime header unasked
-    if defines := bridges.header_defines(traits, extension.defines + extension.device_flags):
-        # A copy, because rocmbuild itself may live in a build environment that is gone by the next build.
-        header = folder.with_name("cuda_warps.h")
-        write_if_changed(header, (_HERE / header.name).read_bytes())
-        flags += [*(f"-D{define}" for define in defines), "-include", str(header)]
-    return replace(extension, device_flags=(*extension.device_flags, *flags)) if flags else extension
+    parts = {
+        "cuda_gaps.h": gaps.header_defines(traits),
+        "cuda_warps.h": bridges.header_defines(traits, extension.defines + extension.device_flags),
+    }
+    for name, defines in parts.items():
+        if defines:
+            # A copy, because rocmbuild itself may live in a build environment that is gone by the next build.
+            write_if_changed(header := folder.with_name(name), (_HERE / name).read_bytes())
+            flags += [*(f"-D{define}" for define in defines), "-include", str(header)]
+    return replace(extension, device_flags=(*lenient, *extension.device_flags, *flags))

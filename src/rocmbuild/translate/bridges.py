@@ -48,6 +48,26 @@ def _renaming(pattern: str, replacement: str) -> Callable[[str], str]:
     return lambda code: re.sub(pattern, replacement, code)
 
 
+_VECTOR = r"\s*(?:const\s+)?(?:u?(?:char|short|int|long|longlong)|float|double)[1-4](?:\s+const)?[\s&]+\w+\s*"
+_REAL = r"\s*(?:const\s+)?(?:float|double)\s+\w+\s*"
+# Functions that CUDA code defines for itself, and that clash with HIP's own or with those of C++20's <math.h>.
+_CLASHING = {
+    "operator": rf"\s*(?:(?:[*/]|[-+*/]=)\s*\({_VECTOR},|-\s*\(){_VECTOR}",
+    "atomic": rf"(?:Add|Min|Max)\s*\(\s*(?:float|double)\s*\*[\w\s]+,{_REAL}",
+    "lerp": rf"\s*\({_REAL},{_REAL},{_REAL}",
+}
+
+
+def _preferring(signature: str) -> Callable[[str], str]:
+    """Mark such definitions as another overload, and the one for clang to choose when two match equally well."""
+
+    def mark(match: re.Match[str]) -> str:
+        follows_type = re.search(r"(?:\w\s+|&\s*)\Z", match.string[max(0, match.start() - 80) : match.start()])
+        return f'__attribute__((enable_if(1, ""))) {match[0]}' if follows_type else match[0]
+
+    return lambda code: re.sub(signature + r"\)[\s\uf8ff]*\{", mark, code)
+
+
 _BRIDGES = [
     _Bridge(
         "warpSize",
@@ -77,12 +97,30 @@ _BRIDGES = [
         ),
         "this torch keeps its CUDA names on ROCm; the ...MasqueradingAsCUDA names now use those",
     ),
+    _Bridge(
+        "AT_DISPATCH_",
+        lambda releases: releases.torch_hipify is not None,
+        _renaming(r"(\bAT_DISPATCH_\w+\s*\([^\"(){};\uf8ff]*(?:\.|->))type(?=\(\)\s*,)", r"\1scalar_type"),
+        "torch's AT_DISPATCH macros no longer take a tensor's type(); they now get its scalar_type()",
+    ),
+    *(
+        _Bridge(
+            word,
+            lambda _: True,
+            _preferring(word + rest),
+            "it defines vector operators, atomics or `lerp` that HIP or C++20 has too; its own are used",
+        )
+        for word, rest in _CLASHING.items()
+    ),
 ]
 
 _SYNC_CALL = r"__(?:shfl(?:_up|_down|_xor)?_sync|(?:ballot|any|all)_sync|syncwarp)\s*\("
 _TRAITS = {
     "masks": re.compile(_SYNC_CALL + r"\s*[^\s)]"),
-    "own masks": re.compile(_SYNC_CALL + r"\s*(?:const\s+)?(?:unsigned|u?int\w*)(?:\s+int)?\s+\w+\s*[,)]"),
+    # An overload for one of torch's types is no port: it calls the real function, with the mask that it was given.
+    "own masks": re.compile(
+        _SYNC_CALL + r"\s*(?:const\s+)?(?:unsigned|u?int\w*)(?:\s+int)?\s+\w+\s*[,)](?!\s*(?:const\s+)?(?:at|c10)::)"
+    ),
 }
 # Signs that the code adapts to the hardware's wave size. With none, it takes a warp to be CUDA's 32 lanes.
 _KNOWS_WAVES = re.compile(
@@ -90,12 +128,21 @@ _KNOWS_WAVES = re.compile(
     r"|__activemask|__ballot\s*\(|(?:[wW]arp|WARP|[wW]ave|WAVE)\w*\W{1,4}64\b"
 )
 
+# HIP does not define the macro, so such code silently falls away, where CUDA would have kept it for any recent GPU.
+_ONLY_FOR_NEWER_CUDA = re.compile(
+    r"(?m)^[ \t]*\#[ \t]*if\b[^\n!|]*\b__CUDA_ARCH__\)?\s*>=?\s*[1-7]\d\d\b[^\n|]*\n"
+    r"(?:(?![ \t]*\#[ \t]*(?:if|el|endif)).*\n)+[ \t]*\#[ \t]*endif"
+)
+LOSES_CODE = "loses code"
+
 
 def apply(code: str, releases: Releases) -> tuple[str, set[str]]:
     """The bridged code, and its traits: the bridges that it took, and how it treats warps."""
     traits = {name for name, pattern in _TRAITS.items() if "sync" in code and pattern.search(code)}
     if _KNOWS_WAVES.search(code):
         traits.add("knows waves")
+    if "__CUDA_ARCH__" in code and _ONLY_FOR_NEWER_CUDA.search(code) and not re.search("ROCM|__HIP_", code):
+        traits.add(LOSES_CODE)
     for bridge in _BRIDGES:
         if bridge.word in code and bridge.needed(releases) and (bridged := bridge.apply(code)) != code:
             code = bridged
@@ -108,7 +155,7 @@ def _takes_masks(traits: set[str]) -> bool:
 
 
 def notes(traits: set[str]) -> Iterator[str]:
-    yield from (bridge.note for bridge in _BRIDGES if bridge.word in traits)
+    yield from dict.fromkeys(bridge.note for bridge in _BRIDGES if bridge.word in traits)
     if _takes_masks(traits):
         meaning = "the whole wave" if "knows waves" in traits else "the caller's own 32 lanes, also in a wave of 64"
         yield f"HIP's *_sync functions want 64-bit masks; a 32-bit mask now stands for {meaning}"

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -14,6 +14,15 @@ from rocmbuild.translate import hipify, spelling
 from rocmbuild.translate.bridges import Releases
 
 _TORCH_GPU_HEADER = re.compile(r"(?:ATen|c10)/(?:\w+/)*cuda/.*|THC(?!P).*")
+# All that these did was to include the other, and newer torches are without them.
+_FORWARDING_HEADERS = {
+    "THC/THCAtomics.cuh": "ATen/cuda/Atomic.cuh",
+    "THC/THCDeviceUtils.cuh": "ATen/cuda/DeviceUtils.cuh",
+}
+_NAMED_AS_CUDA = {
+    "c10/hip/HIPStream.h": ("c10/cuda/CUDAStream.h", "Stream"),
+    "c10/hip/HIPGuard.h": ("c10/cuda/CUDAGuard.h", "CUDA"),
+}
 
 
 @dataclass
@@ -74,7 +83,14 @@ class Dictionary:
         names = {word: self._names[word] for word in words & self._names.keys()}
         return names | {old: new for needed, old, new in self._phrases if needed <= words}
 
-    def header(self, name: str) -> str:
+    def header(self, name: str, renames: Mapping[str, str]) -> str:
+        """HIP's name for a header, in a file whose code has these `renames`."""
+        if self.torch:
+            name = _FORWARDING_HEADERS.get(name, name)
+            # Code for the second generation pairs HIP's header with a CUDA name, which the first generation renames.
+            cuda_header, word = _NAMED_AS_CUDA.get(name, (name, ""))
+            if any(word in old and new.endswith("MasqueradingAsCUDA") for old, new in renames.items()):
+                name = cuda_header
         if name in self._torch_table and "." in name:
             return self._torch_table[name]
         if self.torch and _TORCH_GPU_HEADER.fullmatch(name):

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 
-from rocmbuild.translate import bridges
+from rocmbuild.translate import bridges, gaps
 from rocmbuild.translate.dictionary import Dictionary
 
 _NOT_CODE = re.compile(
@@ -38,18 +38,21 @@ def words_of(text: str) -> set[str]:
 
 def rewrite(text: str, dictionary: Dictionary, local_includes: Collection[str]) -> tuple[str, set[str]]:
     """The text in HIP, and its traits. `dictionary` must have learnt the text's words."""
-    cut: list[str] = []
+    cut: list[re.Match[str]] = []
 
     def cut_out(match: re.Match[str]) -> str:
-        header = match["header"]
-        if header and header[1:-1] not in local_includes:
-            cut.append(match["lead"] + header[0] + dictionary.header(header[1:-1]) + header[-1])
-        else:
-            cut.append(match[0])
+        cut.append(match)
         return _HOLE
 
+    def put_back(match: re.Match[str]) -> str:
+        header = match["header"]
+        if not header or header[1:-1] in local_includes:
+            return match[0]
+        return match["lead"] + header[0] + dictionary.header(header[1:-1], renames) + header[-1]
+
     code = _NOT_CODE.sub(cut_out, text)
-    renames = dictionary.renames(words_of(code))
+    words = words_of(code)
+    renames = dictionary.renames(words)
     if "__CUDACC__" in renames and _DETECTS_HIP.search(code):
         del renames["__CUDACC__"]
     code = _rename(code, renames)
@@ -57,7 +60,9 @@ def rewrite(text: str, dictionary: Dictionary, local_includes: Collection[str]) 
     if "cub" in code:
         code = _CUB.sub("hipcub", code)
     code, traits = bridges.apply(code, dictionary.releases)
-    return "".join(_interleave(code.split(_HOLE), cut)), traits
+    traits |= gaps.traits(code, {renames.get(word, word) for word in words}, dictionary.releases)
+    rest = map(put_back, cut)
+    return re.sub(_HOLE, lambda _: next(rest), code), traits
 
 
 def _rename(code: str, renames: dict[str, str]) -> str:
@@ -66,8 +71,3 @@ def _rename(code: str, renames: dict[str, str]) -> str:
     names = "|".join(map(re.escape, sorted(renames, key=len, reverse=True)))
     pattern = re.compile(rf"{_OWN_PORT}|(?<!\w)(?:{names})(?!\w)", re.ASCII)
     return pattern.sub(lambda match: match["own"] or renames[match[0]], code)
-
-
-def _interleave(code: list[str], cut: list[str]) -> Iterator[str]:
-    for piece, rest in zip(code, [*cut, ""], strict=True):
-        yield piece + rest

@@ -68,6 +68,7 @@ _IRREGULAR = {
 
 _HEADERS = [
     (r"cuda\.h|cuda_runtime\.h|device_launch_parameters\.h|device_atomic_functions\.h", "hip/hip_runtime.h"),
+    (r"builtin_types\.h|(?:crt/)?host_defines\.h|sm_\d\d_(?:atomic_functions|intrinsics)\.h", "hip/hip_runtime.h"),
     (r"cuda_(?:runtime|profiler)_api\.h", "hip/hip_runtime_api.h"),
     (r"cuda_(fp16|bf16|fp8|fp6|fp4|texture_types|gl_interop)\.h", r"hip/hip_\1.h"),
     (r"(vector_types|math_constants|cooperative_groups)\.h", r"hip/hip_\1.h"),

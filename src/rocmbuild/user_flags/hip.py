@@ -69,6 +69,9 @@ def add_device_flags(flags: list[str], where: str, result: Sorted) -> None:
             result.record("unwrapped", option)
         elif words := _TRANSLATIONS.get((key, option.value)):
             result.translate(option, *words)
+        elif option.name in ("-D", "-U") and (option.value or "").startswith("__CUDA_NO_"):
+            # These switch the operators of the 16-bit types, and HIP has the same switches.
+            result.translate(option, clang_words(option)[0].replace("CUDA", "HIP", 1))
         elif option.name == "-optf":
             result.findings.refuse(f"{where} has {option}, a file of nvcc options", "list those options in its place")
         elif (key in _NVCC_ONLY and option.name != key) or (key == "Werror" and option.value):
