@@ -28,7 +28,7 @@ template <int N> __device__ float deep(float x) {{
 }}
 template <int N> __global__ void many(float* out) {{
   __shared__ float staged[64 + N];
-  staged[threadIdx.x] = deep<2>(N);
+  staged[threadIdx.x] = deep<2>(N + threadIdx.x / 64);
   __syncthreads();
   out[N] = staged[63 - threadIdx.x] + __shfl(0.0f, 1);
 }}
@@ -46,9 +46,8 @@ extern "C" int run(float* host) {{
 
 def code_object(result):
     elf = read_library(library_bytes(result)).elf
-    (bundle,) = read_bundles(elf.section_data(elf.section(".hip_fatbin")))
-    ((_, image),) = bundle.entries
-    return bytes(image)
+    bundles = read_bundles(elf.section_data(elf.section(".hip_fatbin")))
+    return max((bytes(image) for bundle in bundles for _, image in bundle.entries), key=len)
 
 
 def instructions(image, path):
@@ -74,17 +73,20 @@ def kernels_by_comgr(image):
 
 
 def parts_made():
-    return sum(path.stat().st_size > 0 for path in Path(os.environ["ROCMBUILD_BUILD_DIR"]).rglob("*.gfx*/*.bc"))
+    return sum(path.stat().st_size > 0 for path in Path(os.environ["ROCMBUILD_BUILD_DIR"]).rglob("k.*.gfx*/*.bc"))
 
 
 @pytest.mark.skipif(os.environ.get("ROCMBUILD_DEV_TOOLCHAIN") == "bookworm", reason="HIP 5.2 is refused")
 @pytest.mark.parametrize("target", ["gfx942", pytest.param("gfx1100", marks=pytest.mark.toolchains)])
-def test_parts_equal_the_whole_and_run(write_project, build, tmp_path, target):
-    root = write_project({"pyproject.toml": pyproject(device_flags=["-ffast-math"]), "k.hip": MANY})
+@pytest.mark.parametrize(("others", "first_stage"), [(0, "parse device code"), (8, "parse and optimise device code")])
+def test_parts_equal_the_whole_and_run(write_project, build, tmp_path, target, others, first_stage):
+    files = {"k.hip": MANY} | {f"other{index}.hip": "" for index in range(others)}
+    root = write_project({"pyproject.toml": pyproject(device_flags=["-ffast-math"]), **files})
     whole = code_object(build(root, "--split", "off", targets=target))
     result = build(root, "--timings", targets=target)
     split = code_object(result)
     assert parts_made() > 1
+    assert b"rocmbuild.keep" not in split
     assert read_code_object(split).metadata == read_code_object(whole).metadata
     assert instructions(split, tmp_path / "split") == instructions(whole, tmp_path / "whole")
     assert len(instructions(split, tmp_path / "split")) == kernels_by_comgr(split) == COUNT + 1
@@ -100,7 +102,7 @@ def test_parts_equal_the_whole_and_run(write_project, build, tmp_path, target):
     assert json.loads(ran.stdout) == [n + 1 + n % 4 for n in range(COUNT)] + [-1]
 
     trace = json.loads(Path(re.search(r"Perfetto: (.*)", result.stderr)[1]).read_text())["traceEvents"]
-    assert {"parse device code", "generate device code", "compile host code"} <= {event["cat"] for event in trace}
+    assert {first_stage, "generate device code", "compile host code"} <= {event["cat"] for event in trace}
     assert all(event["ph"] == "X" and event["dur"] >= 0 for event in trace)
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import shlex
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -18,6 +19,9 @@ from rocmbuild.plan import Plan, PlannedExtension
 from rocmbuild.project.model import Extension
 from rocmbuild.translate import origins, translate
 from rocmbuild.wheel.guard import native_guard
+
+# GCC collects garbage from 128 MiB on, and finds little in torch's headers. The object is the same either way.
+_FEWER_COLLECTIONS = f"--param=ggc-min-heapsize={1400 * 1024}"
 
 
 @dataclass(frozen=True)
@@ -38,6 +42,10 @@ def make_graph(plan: Plan, layout: Layout) -> Graph:
             graph.origins[mirror] = plan.workspace.origins.get(original, original)
     graph.origins.update(plan.workspace.origins)
     return graph
+
+
+def _is_gcc(program: str) -> bool:
+    return re.search(r"(^|-)g\+\+", Path(program).resolve().name) is not None
 
 
 class _Builder:
@@ -82,7 +90,10 @@ class _Builder:
             return
         prelude = Path(self.layout.borrow(flags.PRELUDE))
         arguments = flags.host_arguments(self.plan, self.extension, self.planned.shared_warp_size, c=c, prelude=prelude)
-        compiler = self.layout.command(flags.host_compiler(self.plan.machine, c=c), arguments)
+        program = flags.host_compiler(self.plan.machine, c=c)
+        if self.extension.torch and _is_gcc(program[0]):
+            arguments.insert(0, _FEWER_COLLECTIONS)
+        compiler = self.layout.command(program, arguments)
         if any(flag.startswith("-g") for flag in arguments):  # debug information would name the build folder
             compiler += ' -fdebug-prefix-map="$PWD"=.'
         for unit in units:

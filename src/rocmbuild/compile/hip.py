@@ -32,7 +32,10 @@ from rocmbuild.plan import Plan, PlannedExtension
 from rocmbuild.project.model import Extension
 from rocmbuild.targets import Target
 
-_CODE_GENERATION = 12  # a first guess at how many times longer than parsing it takes
+# A first guess at the time that these take, where parsing takes 1.
+_OPTIMISING, _GENERATING_CODE = 4, 8
+_DEVICE_PASS = 1 + _OPTIMISING + _GENERATING_CODE
+_PASSES = {Stage.OPTIMISE: 1 + _OPTIMISING, Stage.DEVICE: _DEVICE_PASS}
 
 
 @dataclass(frozen=True)
@@ -55,8 +58,8 @@ class HipFiles:
             return
         if not self.plan.settings.launcher:  # another machine would not have the header
             self._starts.update(shared_starts([unit.path for unit in units], self.extension.include_dirs))
-        parts = split.most_parts(self.rocm, len(units))
-        bundles = {self._bundle_symbol(unit): self._staged(unit, parts) for unit in units}
+        cut = split.cut_for(self.rocm, len(units))
+        bundles = {self._bundle_symbol(unit): self._staged(unit, cut) for unit in units}
         self.compiled.add(self._embed(bundles), linked=True)
 
     @cached_property
@@ -91,7 +94,7 @@ class HipFiles:
             self.layout, stage, unit, self._compilers["device" if target else "host"], output,
             extra=[*self._pass_over(unit, target), *options, *(_list_headers(output) if target else ())],
             target=target.id if target else "",
-            passes=_CODE_GENERATION if stage is Stage.DEVICE else 1,
+            passes=_PASSES.get(stage, 1),
             header=self._header_for(unit, target),
         )  # fmt: skip
         return self.compiled.add(job, linked=target is None)
@@ -119,7 +122,7 @@ class HipFiles:
         targets = ", ".join(target.id for target in self.planned.targets)
         job = compile_job(
             self.layout, Stage.WHOLE, unit, self._compilers["both"], f"{unit.stem}.o",
-            extra=extra, target=targets, after=scans, passes=1 + _CODE_GENERATION * len(scans),
+            extra=extra, target=targets, after=scans, passes=1 + _DEVICE_PASS * len(scans),
         )  # fmt: skip
         self.compiled.add(job, linked=True)
 
@@ -130,9 +133,9 @@ class HipFiles:
         inputs = (unit.source, self.layout.toolchain_stamp)
         return Job(Stage.SCAN, unit.name, command, (stamp,), inputs, target.id, 0.5, f"{stamp}.d")
 
-    def _staged(self, unit: Unit, parts: int) -> str:
+    def _staged(self, unit: Unit, cut: split.Cut | None) -> str:
         code_objects = {
-            target.id: self._in_parts(unit, target, parts) if parts > 1 else self._whole(unit, target)
+            target.id: self._in_parts(unit, target, cut) if cut else self._whole(unit, target)
             for target in self.planned.targets
         }
         self._pass_job(Stage.HOST, unit, None, f"{unit.stem}.o")
@@ -154,16 +157,16 @@ class HipFiles:
     def _whole(self, unit: Unit, target: Target) -> str:
         return self._pass_job(Stage.DEVICE, unit, target, f"{_for_target(unit.stem, target)}.hsaco")
 
-    def _in_parts(self, unit: Unit, target: Target, parts: int) -> str:
+    def _in_parts(self, unit: Unit, target: Target, cut: split.Cut) -> str:
         stem = _for_target(unit.stem, target)
-        unoptimised = ("-emit-llvm", "-Xclang", "-disable-llvm-passes")
-        bitcode = self._pass_job(Stage.FRONT_END, unit, target, f"{stem}.bc", *unoptimised)
-        pieces = tuple(f"{stem}/{index}.bc" for index in range(parts))
+        stage, options = (Stage.OPTIMISE, ()) if cut.after_optimiser else (Stage.FRONT_END, split.NO_OPTIMISER)
+        bitcode = self._pass_job(stage, unit, target, f"{stem}.bc", "-emit-llvm", *options)
+        pieces = tuple(f"{stem}/{index}.bc" for index in range(cut.most_parts))
         command = f"{PYTHON} {shlex.join([self._partitioner, str(self.rocm.llvm_bin), bitcode, *pieces])}"
         self.compiled.add(
             Job(Stage.PARTITION, unit.name, command, pieces, (bitcode, self._partitioner), target.id, 0.3)
         )
-        objects = tuple(self.compiled.add(job) for job in self._part_jobs(unit, target, pieces))
+        objects = tuple(self.compiled.add(job) for job in self._part_jobs(unit, target, cut, pieces))
         linker = [str(self.rocm.llvm_bin / "ld.lld"), "-m", "elf64_amdgpu", "--no-undefined", "-shared"]
         command = shlex.join([*linker, *objects, "-o", f"{stem}.hsaco"])
         return self.compiled.add(Job(Stage.LINK, unit.name, command, (f"{stem}.hsaco",), objects, target.id))
@@ -172,17 +175,17 @@ class HipFiles:
     def _partitioner(self) -> str:
         return self.layout.borrow(Path(__file__).with_name("partition.py"))
 
-    def _part_jobs(self, unit: Unit, target: Target, pieces: Sequence[str]) -> Iterator[Job]:
+    def _part_jobs(self, unit: Unit, target: Target, cut: split.Cut, pieces: Sequence[str]) -> Iterator[Job]:
         """The graph is fixed before the sizes are known, so a part that is not needed is an empty file."""
-        arguments = split.code_generation_arguments(self.plan, self.extension, target)
+        arguments = split.part_arguments(self.plan, self.extension, target, cut)
         compiler = self.layout.command([str(self.rocm.clang)], arguments)
         own = [*self._pass_over(unit, target), "-w", "-c", unit.source, "-o", f"{_for_target(unit.stem, target)}.whole"]
         locator = f"{self._compilers['device']} {shlex.join(own)}"
+        cost = (_GENERATING_CODE + (0 if cut.after_optimiser else _OPTIMISING)) * unit.cost / len(pieces)
         for piece in pieces:
             output = f"{piece.removesuffix('.bc')}.o"
             command = f"if [ -s {piece} ]; then {CACHED} {compiler} -c {piece} -o {output}; else : > {output}; fi"
             inputs = (piece, self.layout.toolchain_stamp)
-            cost = _CODE_GENERATION * unit.cost / len(pieces)
             yield Job(Stage.PART, unit.name, command, (output,), inputs, target.id, cost, locator=locator)
 
     def _embed(self, bundles: dict[str, str]) -> Job:

@@ -29,6 +29,7 @@ class Stage(Enum):
     SCAN = "find headers"
     HEADER = "precompile headers"
     FRONT_END = "parse device code"
+    OPTIMISE = "parse and optimise device code"
     PARTITION = "split"
     PART = "generate device code"
     DEVICE = "compile device code"

@@ -1,4 +1,4 @@
-"""Cuts a file's unoptimised device bitcode into parts that compile on their own.
+"""Cuts a file's device bitcode into parts that compile on their own.
 
     partition.py LLVM_BIN INPUT.bc PART.bc...
 
@@ -146,11 +146,12 @@ def group(weights: list[int], novelties: list[int], most: int) -> list[list[int]
 
 
 def selection(module: Module, members: list[int]) -> bytes:
-    """A module that needs these kernels, for `llvm-link --only-needed` to fill. The optimiser drops its pointers."""
+    """A module that needs these kernels, for `llvm-link --only-needed` to fill. Its pointers are never emitted."""
     lines = list(module.header)
     for index in members:
         kernel = module.kernels[index]
-        lines += [b"declare void %s()\n" % kernel, b"@rocmbuild.keep.%d = constant ptr %s\n" % (index, kernel)]
+        lines.append(b"declare void %s()\n" % kernel)
+        lines.append(b'@rocmbuild.keep.%d = constant ptr %s, section "llvm.metadata"\n' % (index, kernel))
     # Every part gets the file's mark, so it must be one that the linker may see twice.
     lines += [b"%s = weak addrspace(1) global i8 0\n" % mark for mark in module.marks]
     return b"".join(lines)

@@ -18,7 +18,7 @@ from rocmbuild.errors import BuildError, Problem, say
 from rocmbuild.plan import Plan
 from rocmbuild.settings import value_or
 
-_FROM_SOURCE = (Stage.FRONT_END, Stage.DEVICE, Stage.HOST, Stage.WHOLE)
+_FROM_SOURCE = (Stage.FRONT_END, Stage.OPTIMISE, Stage.DEVICE, Stage.HOST, Stage.WHOLE)
 
 
 class Session:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
+
 from rocmbuild import flags
 from rocmbuild.machine import Rocm
 from rocmbuild.plan import Plan
@@ -12,8 +14,7 @@ from rocmbuild.targets import Target
 # Before 19, host passes share one name for their device code. From 23, the driver has other steps.
 _KNOWN_CLANGS = range(19, 23)
 
-# The steps are wide, so that adding a file seldom compiles the others again.
-_PARTS_BY_FILES = {4: 24, 8: 12, 32: 4, 128: 2}
+NO_OPTIMISER = ("-Xclang", "-disable-llvm-passes")
 
 # These change the driver's own steps, or the form of what it makes.
 _DRIVER_OPTIONS = (
@@ -22,6 +23,22 @@ _DRIVER_OPTIONS = (
 )
 _WITH_A_VALUE_FOR_CODE_GENERATION = ("-mllvm", "-Xclang")
 _WITH_A_VALUE_FOR_THE_FRONT_END = ("-include", "-imacros", "-isystem", "-iquote", "-I", "-D", "-U")
+
+
+@dataclass(frozen=True)
+class Cut:
+    """How each file of an extension is cut.
+
+    A cut after the optimiser leaves every kernel as in the whole file, but about a third of the work in one job.
+    A cut before it shares out nearly all the work, which is worth more where there are few files.
+    """
+
+    most_parts: int
+    after_optimiser: bool = True
+
+
+# The steps are wide, so that adding a file seldom compiles the others again.
+_CUT_BY_FILES = {4: Cut(24, after_optimiser=False), 8: Cut(12, after_optimiser=False), 32: Cut(6), 128: Cut(2)}
 
 
 def obstacle(plan: Plan, rocm: Rocm, extension: Extension) -> str | None:
@@ -38,17 +55,18 @@ def obstacle(plan: Plan, rocm: Rocm, extension: Extension) -> str | None:
     return next((f"it uses {flag}" for flag in extension.device_flags if flag.startswith(_DRIVER_OPTIONS)), None)
 
 
-def most_parts(rocm: Rocm, files: int) -> int:
-    """The most parts for each file. With many files there are jobs enough already, and parts would only cost."""
+def cut_for(rocm: Rocm, files: int) -> Cut | None:
+    """With many files there are jobs enough already, and parts would only cost."""
     if not all((rocm.llvm_bin / tool).exists() for tool in ("llvm-dis", "llvm-link")):
-        return 1
-    return next((parts for most_files, parts in _PARTS_BY_FILES.items() if files <= most_files), 1)
+        return None
+    return next((cut for most_files, cut in _CUT_BY_FILES.items() if files <= most_files), None)
 
 
-def code_generation_arguments(plan: Plan, extension: Extension, target: Target) -> list[str]:
-    """Have clang optimise and compile device bitcode as the rest of a device pass would."""
+def part_arguments(plan: Plan, extension: Extension, target: Target, cut: Cut) -> list[str]:
+    """Have clang compile device bitcode as the rest of a device pass would."""
     arguments = ["-x", "ir", "--target=amdgcn-amd-amdhsa", f"-mcpu={target.id}", "-nogpulib", "-fPIC", "-O3"]
     arguments += ["-mllvm", "-amdgpu-internalize-symbols", "-Wno-unused-command-line-argument"]
+    arguments += NO_OPTIMISER if cut.after_optimiser else ()
     given = iter([*flags.code_object_arguments(plan.machine), *flags.for_pass(extension.device_flags, "device")])
     for flag in given:
         if flag in _WITH_A_VALUE_FOR_CODE_GENERATION:
