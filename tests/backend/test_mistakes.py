@@ -71,3 +71,9 @@ def test_a_trial_compile_is_not_repeated_by_another_copy_of_rocmbuild(project, t
         subprocess.run([sys.executable, "-c", start, "plan", root, "--cache", cache], check=True)
         passed.append(sorted((cache / "checked").iterdir()))
     assert passed[0] and passed[0] == passed[1]
+
+
+def test_a_file_of_the_project_is_not_taken_for_a_package_to_fetch(project, rocmbuild):
+    root, offline = project(), {"PIP_NO_INDEX": "1"}
+    assert "demo 1.0" in rocmbuild("plan", "pyproject.toml", cwd=root, env=offline).stdout
+    assert "fetching" not in rocmbuild("plan", "a.cpp", cwd=root, env=offline, status=1).stderr

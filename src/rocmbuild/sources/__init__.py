@@ -76,8 +76,14 @@ def _place(text: str) -> Path | git.Location | str:
     text = text if _exists(text) else text.strip()
     requirement = _requirement(text)
     # A bare name means a folder only if that holds a project: it may well be the import package of that name.
-    if text and _exists(text) and (not requirement or _is_project(Path(text))):
-        return Path(os.path.abspath(os.path.expanduser(text)))  # noqa: PTH100, PTH111
+    # A file such as `setup.py` is a valid requirement too, and would fetch a stranger's package.
+    if (
+        text
+        and _exists(text)
+        and (not requirement or _is_project(Path(text)) or ("." in text and Path(text).is_file()))
+    ):
+        path = Path(os.path.abspath(os.path.expanduser(text)))  # noqa: PTH100, PTH111
+        return path.parent if path.name in ("pyproject.toml", "setup.py") else path
     if not requirement and (match := _EXTRAS.fullmatch(text)):
         return _place(match[1])
     url = requirement.url if requirement and requirement.url else text
