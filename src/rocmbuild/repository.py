@@ -1,4 +1,4 @@
-"""Lets the staged copy see the project's git history and neighbours, with no way for git to write to either."""
+"""Lets the staged copy see the project's git history, with no way for git to write to it."""
 
 from __future__ import annotations
 
@@ -13,30 +13,14 @@ from rocmbuild.files import write_if_changed
 _SHARED_BY_WORKTREES = ("packed-refs", "shallow", "refs", "reftable", "info")
 
 
-def top_of(root: Path) -> Path | None:
-    """The top of the git checkout that holds `root`."""
-    return next((folder for folder in (root, *root.parents) if (folder / ".git").exists()), None)
-
-
 def show(top: Path, root: Path, staged_top: Path, private: Path) -> None:
-    """Make `staged_top` look like the checkout at `top`, in which the project is at `root`."""
-    _link_neighbours(top, root, staged_top)
+    """If `top` is a git checkout, make `staged_top` look like it to git. The project is at `root`."""
     shutil.rmtree(private, ignore_errors=True)
     (staged_top / ".git").unlink(missing_ok=True)
     with suppress(OSError):  # a repository that cannot be read is as good as none
         # Links in place of folders would look like changes, so a project with neighbours is compared in the original.
         _borrow(top, private, staged_top if top == root else top)
         write_if_changed(staged_top / ".git", f"gitdir: {private}\n")
-
-
-def _link_neighbours(top: Path, root: Path, staged_top: Path) -> None:
-    """Keep paths such as `../include` working for a project that is one folder of a repository."""
-    for inner in (root, *root.parents)[: len(root.relative_to(top).parts)]:
-        staged = staged_top / inner.parent.relative_to(top)
-        with suppress(OSError):
-            for neighbour in inner.parent.iterdir():
-                if neighbour.name not in (inner.name, ".git") and not (staged / neighbour.name).is_symlink():
-                    (staged / neighbour.name).symlink_to(neighbour)
 
 
 def _borrow(top: Path, private: Path, work_tree: Path) -> None:

@@ -51,6 +51,15 @@ def staged_names(record_file: Path) -> set[str]:
     return set(_read(record_file) or ())
 
 
+def files_ending_in(root: Path, suffixes: tuple[str, ...]) -> Iterator[str]:
+    """The project's own files with these endings, before anything is staged."""
+    for folder, folders, names in os.walk(root):
+        prefix = "" if folder == str(root) else f"{os.path.relpath(folder, root)}/"
+        kept = (name for name in folders if name not in _NEVER_STAGED)
+        folders[:] = [name for name in kept if not _made_by_a_tool(Path(folder, name), prefix + name)]
+        yield from (f"{folder}/{name}" for name in names if name.endswith(suffixes))
+
+
 def remove_leftovers(stage: Path, record_file: Path) -> None:
     """Remove what earlier builds made in the staged copy, such as `build/`, which setuptools would pack again."""
     staged = {*staged_names(record_file), ".git"}

@@ -14,7 +14,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from rocmbuild import repository, stage
+from rocmbuild import neighbours, repository, stage
 from rocmbuild.files import digest, locked, user_cache, write_if_changed
 from rocmbuild.identity import identify
 from rocmbuild.settings import Settings, value_or
@@ -56,7 +56,7 @@ def open_workspace(root: Path, settings: Settings) -> Iterator[Workspace]:
     root = root.resolve()
     parent = settings.build_dir.value if settings.build_dir else user_cache() / "builds"
     parent.mkdir(parents=True, exist_ok=True)
-    top = repository.top_of(root) or root
+    top = neighbours.top_of(root)
     folder = parent.resolve() / _folder_name(root, top, settings)
     workspace = Workspace(root, folder, folder / _STAGED / root.relative_to(top))
     with locked(_lock_of(workspace.dir), f"another build of this project, in {workspace.dir}"):
@@ -64,6 +64,7 @@ def open_workspace(root: Path, settings: Settings) -> Iterator[Workspace]:
         write_if_changed(workspace.dir / "CACHEDIR.TAG", "Signature: 8a477f597d28d172789f06886806bc55\n")
         stage.sync(root, workspace.stage, folder / _STAGE_RECORD, leave_out=_outputs(workspace, settings))
         _drop_byte_order_mark(workspace.stage / "pyproject.toml")
+        neighbours.link(top, root, folder / _STAGED)
         repository.show(top, root, folder / _STAGED, folder / "git")
         try:
             yield workspace
@@ -88,8 +89,8 @@ def _outputs(workspace: Workspace, settings: Settings) -> set[Path]:
 def _folder_name(root: Path, top: Path, settings: Settings) -> str:
     name = re.sub(r"[^a-z0-9]+", "-", identify(root).name.lower()).strip("-")[:60] or "project"
     python = settings.python.value if settings.python else ""
-    # A project inside a larger repository reaches its neighbours through links, which belong to one checkout.
-    variant = digest(sysconfig.get_config_var("SOABI"), python, root if top != root else "")
+    # A project reaches its neighbours through links, which belong to one place and one height.
+    variant = digest(sysconfig.get_config_var("SOABI"), python, (root, top) if top != root else "")
     return f"{name}-{sys.implementation.cache_tag}-{variant[:6]}"
 
 

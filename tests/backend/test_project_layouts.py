@@ -7,7 +7,7 @@ import tarfile
 import zipfile
 
 import pytest
-from backend_helpers import compiled, kernels_of, pyproject, wheel_of
+from backend_helpers import compiled, kernels_of, pyproject, snapshot, wheel_of
 
 from rocmbuild import build as building
 from rocmbuild import flags
@@ -185,6 +185,24 @@ def test_folders_that_are_not_staged_and_the_folder_above_are_searched(write_pro
     subprocess.run(["git", "init", "-q", root.parent], check=True)
     assert value_of(build(root), tmp_path / "site") == 7
     assert "nothing to compile" in build(root).stderr
+
+
+@pytest.mark.parametrize("source", ["a.cpp", "a.cu"])
+def test_headers_above_a_project_that_is_not_in_git(write_project, build, tmp_path, source):
+    files = {
+        "pyproject.toml": pyproject(f"csrc/{source}"),
+        f"csrc/{source}": '#include "../../x.h"\n' + RETURNS.format("VALUE"),
+        "../x.h": "#include <cuda_runtime.h>\nconst int VALUE = cudaSuccess + 1;\n"
+        if source == "a.cu"
+        else "#define VALUE 1\n",
+        "../../x.h": "#define VALUE 2\n",
+    }
+    root = write_project(files, "outer/middle/project")
+    assert value_of(build(root), tmp_path / "site1") == 1
+    (root.parent / "x.h").write_text('#include "../x.h"\n')  # higher still, and by the same name
+    before = snapshot(tmp_path / "outer")
+    assert value_of(build(root), tmp_path / "site2") == 2
+    assert snapshot(tmp_path / "outer") == before
 
 
 def test_one_extension_links_another(write_project, build, tmp_path):
