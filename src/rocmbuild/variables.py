@@ -8,12 +8,12 @@ import shutil
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from rocmbuild.ccache import ccache_variables
 from rocmbuild.files import digest, user_cache, write_if_changed
 from rocmbuild.machine import Cuda, Machine, Rocm
 from rocmbuild.settings import Settings, value_or
 from rocmbuild.targets import Platform, Target
 from rocmbuild.targets.facts import compute_capability
-from rocmbuild.workspace import DEFAULT_CACHE_SIZE
 
 _MEMORY_PER_JOB = 3 * 1024**3
 
@@ -32,6 +32,12 @@ endif()
 foreach(name CMAKE_HIP_ARCHITECTURES GPU_TARGETS AMDGPU_TARGETS)
   rocmbuild_default(${name} "$ENV{GPU_TARGETS}")
 endforeach()
+"""
+_LAUNCHER = """\
+#!/bin/sh
+# Written by rocmbuild. ccache drops `-Xarch_gfx...` and its option from the command that it runs.
+for word; do case $word in -Xarch_*) exec "$@";; esac; done
+exec {ccache} "$@"
 """
 
 
@@ -120,16 +126,21 @@ def _cmake_toolchain(cache_variables: Mapping[str, str]) -> dict[str, str]:
 
 
 def _cache(settings: Settings, rocm: Rocm | None) -> dict[str, str]:
-    cache, ccache = value_or(settings.cache, True), shutil.which("ccache")
-    if not (cache and ccache):
+    """nvcc gets no launcher, because ccache sees only one of its passes."""
+    if not (value_or(settings.cache, True) and (ccache := shutil.which("ccache"))):
         return {}
-    launchers = (f"CMAKE_{language}_COMPILER_LAUNCHER" for language in ("C", "CXX", "HIP" if rocm else "CUDA"))
-    variables = {name: ccache for name in launchers if name not in os.environ}
-    if isinstance(cache, Path) or "CCACHE_DIR" not in os.environ:  # a cache of the user's own keeps its place and size
-        variables["CCACHE_DIR"] = str(cache if isinstance(cache, Path) else user_cache() / "ccache")
-        variables["CCACHE_MAXSIZE"] = f"{max(1, value_or(settings.cache_size, DEFAULT_CACHE_SIZE) // 1024)}Ki"
-    if rocm:
+    launchers = dict.fromkeys(("CMAKE_C_COMPILER_LAUNCHER", "CMAKE_CXX_COMPILER_LAUNCHER"), ccache)
+    variables = ccache_variables(settings, os.environ)
+    if rocm:  # projects that make hipcc their C++ compiler send HIP through that language's launcher
+        launchers = dict.fromkeys([*launchers, "CMAKE_HIP_COMPILER_LAUNCHER", "HIP_CLANG_LAUNCHER"], _guarded(ccache))
         # ccache does not see the device libraries that clang links in, and would outlive an upgrade of them.
         variables["CCACHE_EXTRAFILES"] = prepended("CCACHE_EXTRAFILES", rocm.bitcode_dir / "ocml.bc")
-        variables["HIP_CLANG_LAUNCHER"] = ccache
-    return variables
+    return variables | {name: launcher for name, launcher in launchers.items() if name not in os.environ}
+
+
+def _guarded(ccache: str) -> str:
+    text = _LAUNCHER.format(ccache=shlex.quote(ccache))
+    file = user_cache() / "launchers" / digest(text) / "ccache-for-hip"
+    write_if_changed(file, text)
+    file.chmod(0o755)
+    return str(file)

@@ -57,7 +57,7 @@ def sized_by(expression, before=""):
 
 def compiled(result):
     """What a `--verbose` build compiled from source: "file", or "file for target"."""
-    stages = "parse device code|compile device code|compile host code|compile for host and device"
+    stages = "parse (?:and optimise )?device code|compile device code|compile host code|compile for host and device"
     return set(re.findall(rf"^### (?:{stages}): (.*)$", result.stderr, re.MULTILINE))
 
 

@@ -11,7 +11,16 @@ import zipfile
 from pathlib import Path
 
 import pytest
-from backend_helpers import cache_counts, kernel, kernels_of, library_bytes, pyproject, wheel_of
+from backend_helpers import (
+    cache_counts,
+    kernel,
+    kernels_of,
+    lds_by_target,
+    library_bytes,
+    pyproject,
+    sized_by,
+    wheel_of,
+)
 
 from rocmbuild.binary import read_bundles, read_code_object, read_library
 from rocmbuild.compile import partition
@@ -175,10 +184,37 @@ def test_a_precompiled_header_changes_neither_the_code_nor_the_cache_key(write_p
     root = write_project({"pyproject.toml": pyproject(torch=True), "start.h": header, **files})
     cache = ("--cache", tmp_path / "cache")
     first = build(root, *cache, "--verbose", "--build-dir", tmp_path / "first")
-    assert first.stderr.count("### precompile headers") == 2
+    assert len(list((tmp_path / "first").rglob("*.pch"))) == 2
     kernels, misses = kernels_of(first), cache_counts(tmp_path / "cache")["cache_miss"]
     shutil.rmtree(tmp_path / "first")
     build(root, *cache)
     assert cache_counts(tmp_path / "cache")["cache_miss"] == misses
+    folder = Path(os.environ["ROCMBUILD_BUILD_DIR"])
+    assert not list(folder.rglob("*.pch")), "nothing was compiled, so no header was needed"
     assert "nothing to compile" in build(root, *cache).stderr
     assert kernels == kernels_of(build(root, "--split=off"))
+
+
+def test_a_precompiled_header_is_made_again_when_stale_or_damaged(write_project, build, tmp_path):
+    (library := tmp_path / "library/thrust/size.h").parent.mkdir(parents=True)
+    library.write_text("#pragma once\n#define SIZE 16\n")
+    files = {f"{name}.hip": "#include <thrust/size.h>\n" for name in "bc"}
+    files["a.hip"] = source = sized_by("SIZE", "#include <thrust/size.h>\n")
+    root = write_project({"pyproject.toml": pyproject(device_flags=["-isystem", str(tmp_path / "library")]), **files})
+    assert lds_by_target(build(root, targets="gfx942")) == {"gfx942": 16}
+    library.write_text("#pragma once\n#define SIZE 32\n")
+    assert lds_by_target(build(root, targets="gfx942")) == {"gfx942": 32}
+    host, device = Path(os.environ["ROCMBUILD_BUILD_DIR"]).rglob("*.pch")
+    for header in (host, device):
+        header.write_bytes(b"CPCH")
+    (root / "a.hip").write_text(source.replace("[SIZE]", "[SIZE * 2]"))
+    assert lds_by_target(build(root, targets="gfx942")) == {"gfx942": 64}
+
+
+def test_a_cut_comes_from_the_cache(write_project, build, tmp_path):
+    root, cache = write_project({"pyproject.toml": pyproject(), "k.hip": MANY}), tmp_path / "cache"
+    first = library_bytes(build(root, "--cache", cache, "--build-dir", tmp_path / "first"))
+    misses = cache_counts(cache)["cache_miss"]
+    assert library_bytes(build(root, "--cache", cache)) == first
+    # The front end, the cut, each part and the host pass.
+    assert cache_counts(cache)["preprocessed_cache_hit"] == misses == parts_made() + 3

@@ -153,3 +153,11 @@ def test_the_plan_is_for_the_machine_that_the_survey_found(write_project):
 )
 def test_who_builds_a_project(write_project, files, is_foreign):
     assert read_build_system(write_project(files), Recipe()).is_foreign == is_foreign
+
+
+def test_the_cache_that_another_tool_is_given_keeps_an_option_for_one_target(rocmbuild, write_project, tmp_path):
+    root = write_project({"k.hip": "#if __HIP_DEVICE_COMPILE__ && !GIVEN\n#error dropped\n#endif\n"})
+    script = 'cd "$0" && "$CMAKE_HIP_COMPILER_LAUNCHER" "$HIPCXX" -x hip --offload-arch=gfx942 "$@" -c k.hip -o k.o'
+    for options in (["-Xarch_gfx942", "-DGIVEN"], ["-DGIVEN"]):
+        rocmbuild("run", "--targets", "gfx942", "--cache", tmp_path / "cache", "--", "sh", "-c", script, root, *options)
+        assert (tmp_path / "cache").exists() == (len(options) == 1)

@@ -74,4 +74,5 @@ def _longest_first(jobs: list[Job], history: dict[str, float]) -> list[Job]:
         after[job.outputs[0]] = own
         for path in job.inputs:
             after[path] = max(after.get(path, 0.0), own)
-    return sorted((job for job in jobs if job.depfile), key=lambda job: -after[job.outputs[0]])
+    reading = (job for job in jobs if job.depfile)
+    return sorted(reading, key=lambda job: (not job.goes_first, -after[job.outputs[0]]))

@@ -7,13 +7,12 @@ import shutil
 import sys
 from pathlib import Path
 
+from rocmbuild.ccache import ccache_variables
 from rocmbuild.compile import wrapper
 from rocmbuild.compile.job import CACHE_VARIABLE, PYTHON, PYTHON_VARIABLE
 from rocmbuild.compile.layout import Layout
-from rocmbuild.files import user_cache
 from rocmbuild.plan import Plan
 from rocmbuild.settings import value_or
-from rocmbuild.workspace import DEFAULT_CACHE_SIZE
 
 # The Plan has settled which ROCm is used, and ninja must not join the job server of a `make` that runs us.
 _DROPPED = ("ROCM_PATH", "HIP_PATH", "HIP_DEVICE_LIB_PATH", "MAKEFLAGS", "CLICOLOR_FORCE", "DEPENDENCIES_OUTPUT")
@@ -54,28 +53,22 @@ def job_environment(plan: Plan, layout: Layout, toolchain: str) -> dict[str, str
 
 
 def _write_wrapper(layout: Layout) -> str:
-    needed = f"${wrapper.HEADER_VARIABLE}${wrapper.LAUNCHER_VARIABLE}"
-    text = f'#!/bin/sh\n[ -n "{needed}" ] || exec "$@"\nexec {PYTHON} {layout.borrow(Path(wrapper.__file__))} "$@"\n'
-    script = layout.write(f"bin/{_WRAPPER}", text)
+    lines = (
+        "#!/bin/sh",
+        f'[ -z "${wrapper.INSTEAD_VARIABLE}" ] || eval "exec ${wrapper.INSTEAD_VARIABLE}"',
+        f'[ -n "${wrapper.HEADER_VARIABLE}${wrapper.LAUNCHER_VARIABLE}" ] || exec "$@"',
+        f'exec {PYTHON} {layout.borrow(Path(wrapper.__file__))} "$@"\n',
+    )
+    script = layout.write(f"bin/{_WRAPPER}", "\n".join(lines))
     layout.absolute(script).chmod(0o755)
     return script.rpartition("/")[0]
 
 
 def _ccache_settings(plan: Plan, toolchain: str) -> dict[str, str]:
-    chosen = value_or(plan.settings.cache, True)
-    settings = {
+    return ccache_variables(plan.settings, plan.environment) | {
         "CCACHE_COMPILERCHECK": f"string:{toolchain}",
-        # Direct mode trusts the last list of headers, and so misses a new one that comes earlier on the include path.
-        "CCACHE_NODIRECT": "1",
-        "CCACHE_NODEPEND": "1",
         "CCACHE_NOHARDLINK": "1",
         "CCACHE_NOHASHDIR": "1",
         # Staged files are new by their time stamps, and the lock keeps them still while they are compiled.
         "CCACHE_SLOPPINESS": "include_file_mtime,include_file_ctime",
     }
-    # A cache that the user has set up for ccache itself keeps its place and its size.
-    if isinstance(chosen, Path) or "CCACHE_DIR" not in plan.environment:
-        settings["CCACHE_DIR"] = str(chosen if isinstance(chosen, Path) else user_cache() / "ccache")
-    if plan.settings.cache_size or ("CCACHE_DIR" in settings and "CCACHE_MAXSIZE" not in plan.environment):
-        settings["CCACHE_MAXSIZE"] = f"{max(1, value_or(plan.settings.cache_size, DEFAULT_CACHE_SIZE) // 1024)}Ki"
-    return settings

@@ -79,6 +79,7 @@ def guarded(layout: Layout, jobs: Sequence[Job], toolchain: str) -> Iterator[Non
         yield
     finally:
         sizes = {output: _stamp(stage, output)[0] for job in jobs for output in job.outputs}
+        sizes |= {layout.relative(header): header.stat().st_size for header in layout.folder.glob("*/*.pch")}
         paths = {*_header_paths(layout.folder / ".ninja_deps"), *(path for job in jobs for path in job.inputs)}
         inputs = {path: _stamp(stage, path) for path in sorted(paths) if not path.startswith(layout.prefix)}
         with suppress(OSError):

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from rocmbuild import flags
-from rocmbuild.compile.hip import HipFiles
+from rocmbuild.compile.hip import hip_jobs
 from rocmbuild.compile.job import Job, Stage
 from rocmbuild.compile.layout import Layout
 from rocmbuild.compile.unit import Compiled, Unit, compile_job, guess_cost
@@ -74,7 +74,7 @@ class _Builder:
             name = self.layout.relative(original)
             kind.append(Unit(self.layout.source(source), name, self._stem(name), guess_cost(source), source))
         if device and self.plan.platform == "rocm" and machine.rocm:
-            HipFiles(self.plan, machine.rocm, self.layout, self.planned, self.extension, self.compiled).compile(device)
+            self.compiled = hip_jobs(self.plan, machine.rocm, self.layout, self.planned, self.extension, device)
         elif device and machine.cuda:
             self._compile_cuda(device, machine.cuda)
         self._compile_host(cxx, c=False)

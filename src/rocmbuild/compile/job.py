@@ -27,7 +27,6 @@ class Stage(Enum):
     """What a job does, in the words of `--timings`."""
 
     SCAN = "find headers"
-    HEADER = "precompile headers"
     FRONT_END = "parse device code"
     OPTIMISE = "parse and optimise device code"
     PARTITION = "split"
@@ -52,6 +51,7 @@ class Job:
     depfile: str = ""
     locator: str = ""  # a command that fails the same way, and can say on which line of the source
     shared_text: str = ""  # the start of the command, where thousands of jobs may have the same
+    goes_first: bool = False  # it makes a precompiled header, which others would wait for
 
     @property
     def command(self) -> str:

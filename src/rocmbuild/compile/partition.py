@@ -1,6 +1,7 @@
 """Cuts a file's device bitcode into parts that compile on their own.
 
-    partition.py LLVM_BIN INPUT.bc PART.bc...
+    partition.py cut LLVM_BIN INPUT.bc MOST_PARTS ARCHIVE
+    partition.py unpack ARCHIVE PART.bc...
 
 Each kernel goes to one part, with a copy of all that it calls. Parts that are not needed are left empty. Where the
 kernels cannot be told apart safely, the first part is the whole file. ninja runs this, with the standard library alone.
@@ -12,6 +13,7 @@ import math
 import re
 import subprocess
 import sys
+import zipfile
 from bisect import bisect
 from collections import Counter
 from collections.abc import Iterable
@@ -164,7 +166,7 @@ def cut(tools: Path, bitcode: Path, most: int) -> list[bytes]:
             module = read_module(text.stdout)
             groups = group(weights(module), novelties(module), most)
         except (Unsafe, RecursionError) as reason:
-            print(f"compiled whole, because {reason}")
+            print(f"compiled whole, because {reason}", file=sys.stderr)
             text.kill()
             groups = []
     if len(groups) < 2 or text.returncode:
@@ -174,16 +176,25 @@ def cut(tools: Path, bitcode: Path, most: int) -> list[bytes]:
         return list(pool.map(lambda members: subprocess.check_output(link, input=selection(module, members)), groups))
 
 
-def main(tools: Path, bitcode: Path, *parts: Path) -> None:
-    contents = iter(cut(tools, bitcode, len(parts)))
-    for part in parts:
-        content = next(contents, b"")
-        if not part.exists() or part.read_bytes() != content:  # a part that is unchanged is not compiled again
-            part.write_bytes(content)
+def pack(tools: str, bitcode: str, most: str, archive: str) -> None:
+    parts = cut(Path(tools), Path(bitcode), int(most))
+    with zipfile.ZipFile(archive, "w") as file:
+        for index, content in enumerate(parts):
+            file.writestr(str(index), content)
+
+
+def unpack(archive: str, *parts: str) -> None:
+    with zipfile.ZipFile(archive) as file:
+        contents = map(file.read, file.namelist())
+        for part in map(Path, parts):
+            content = next(contents, b"")
+            if not part.exists() or part.read_bytes() != content:  # a part that is unchanged is not compiled again
+                part.write_bytes(content)
+    Path(archive).unlink()
 
 
 if __name__ == "__main__":
     try:
-        main(*map(Path, sys.argv[1:]))
+        (pack if sys.argv[1] == "cut" else unpack)(*sys.argv[2:])
     except (OSError, subprocess.CalledProcessError) as error:
         sys.exit(f"error: {error}")

@@ -54,6 +54,11 @@ def guess_cost(source: Path) -> float:
     return (20.0 if umbrella else 2.0) + min(size / 5000, 10.0)
 
 
+def scan_stamp(stem: str) -> str:
+    """The output of a job that only finds headers."""
+    return f"{stem}.scanned"
+
+
 def compile_job(
     layout: Layout,
     stage: Stage,
@@ -73,5 +78,5 @@ def compile_job(
     inputs = (unit.source, layout.toolchain_stamp, *after)
     shared = sys.intern(compiler if _UNSAFE_TO_CACHE.search(compiler) else f"{CACHED} {compiler}")
     if header:
-        inputs, shared = (*inputs, header), sys.intern(f"{HEADER_VARIABLE}={header} {shared}")
+        inputs, shared = (*inputs, scan_stamp(header)), sys.intern(f"{HEADER_VARIABLE}={header} {shared}")
     return Job(stage, unit.name, f" {own}", (output,), inputs, target, unit.cost * passes, depfile, shared_text=shared)

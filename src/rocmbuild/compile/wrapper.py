@@ -8,6 +8,7 @@ standard library alone.
 
 from __future__ import annotations
 
+import fcntl
 import os
 import shlex
 import shutil
@@ -17,6 +18,7 @@ from pathlib import Path
 
 LAUNCHER_VARIABLE = "ROCMBUILD_JOB_LAUNCHER"
 HEADER_VARIABLE = "ROCMBUILD_JOB_HEADER"
+INSTEAD_VARIABLE = "ROCMBUILD_JOB_INSTEAD"  # a shell command, for a job that only poses as a compile to be cached
 _SINGLE_PASSES = {"--cuda-device-only", "--cuda-host-only"}
 # Options of the preprocessor, each with the number of words that it takes up.
 _LOCAL_ONLY = {"-x": 2, "-MD": 1, "-MF": 2, "-MT": 2, "-include": 2, "-D": 2, "-U": 2}
@@ -58,7 +60,17 @@ def through_distcc(launcher: list[str], compiler: str, arguments: list[str]) -> 
         whole.unlink(missing_ok=True)
 
 
+def made(header: Path) -> bool:
+    """Make the precompiled header, unless another job has. So a build that the cache answers in full makes none."""
+    with Path(f"{header}.sh").open() as script:
+        fcntl.flock(script, fcntl.LOCK_EX)
+        # If it fails, the compile itself will say why, and name the user's file.
+        return header.exists() or not subprocess.call(["/bin/sh", script.name], stderr=subprocess.DEVNULL)
+
+
 def with_header(header: str, compiler: str, arguments: list[str]) -> int:
+    if not made(Path(header)):
+        return subprocess.call([compiler, *arguments])
     status = subprocess.call([compiler, *arguments, "-Xclang", "-include-pch", "-Xclang", header])
     if not status:
         # clang lists a precompiled header's own inputs by their full paths, and the cache is for other folders too.
