@@ -17,11 +17,11 @@ import sys
 import tempfile
 import time
 import zipfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from rocmbuild.binary import Kernel, read_library
+from rocmbuild.binary import Kernel, read_bundles, read_code_object, read_library
 from rocmbuild.settings import Request
 from rocmbuild.sources import open_source
 
@@ -61,10 +61,22 @@ def timed(command: Sequence[str | Path], cwd: Path, variables: Mapping[str, str]
     return Run(wall, cpu() - cpu_before, len(lines))
 
 
-def kernels_in(folder: Path) -> set[Kernel]:
+def kernels_in(folder: Path) -> dict[Kernel, bytes]:
+    """Each kernel of the wheel in this folder, with its machine code."""
     with zipfile.ZipFile(next(folder.glob("*.whl"))) as wheel:
-        libraries = [wheel.read(name) for name in wheel.namelist() if name.endswith(".so")]
-    return {kernel for library in libraries for kernel in read_library(library).kernels}
+        libraries = [read_library(wheel.read(name)).elf for name in wheel.namelist() if name.endswith(".so")]
+    sections = (elf.section_data(section) for elf in libraries if (section := elf.section(".hip_fatbin")))
+    images = (image for data in sections for bundle in read_bundles(data) for _, image in bundle.entries)
+    return {kernel: code for image in images for kernel, code in machine_code(image)}
+
+
+def machine_code(image: memoryview) -> Iterator[tuple[Kernel, bytes]]:
+    found = read_code_object(image)
+    symbols = {symbol.name: symbol for symbol in found.elf.symbols()}
+    for kernel in found.kernels:
+        symbol = symbols[kernel.name]
+        section = found.elf.sections[symbol.section]
+        yield kernel, bytes(found.elf.section_data(section)[symbol.value - section.address :][: symbol.size])
 
 
 def peer_chain(tree: Path) -> float:
@@ -101,7 +113,9 @@ def compare(package: Package, jobs: int, work: Path) -> None:
     print(f"longest chain of jobs: {chain:.0f} s against {peer_chain(work / 'peer'):.0f} s")
     theirs, mine = kernels_in(work / "peer/dist"), kernels_in(work / "cold-dist")
     names = len({kernel.name for kernel in theirs} & {kernel.name for kernel in mine})
-    print(f"kernels: the peer has {len(theirs)}; we have {names} of them, {len(theirs & mine)} with equal resources\n")
+    print(f"kernels: the peer has {len(theirs)}, and we have {names} of them")
+    print(f"  with the same registers, LDS, spills and scratch: {len(theirs.keys() & mine.keys())}")
+    print(f"  and with the same machine code, byte for byte: {len(theirs.items() & mine.items())}\n")
 
 
 def main() -> None:
