@@ -8,6 +8,7 @@ from types import ModuleType
 import causal_conv1d as upstream  # type: ignore[import-not-found]
 import torch
 from gpu_timing import (
+    SEQUENCE_SHAPES,
     copy_bandwidth,
     describe_machine,
     device_microseconds,
@@ -19,15 +20,6 @@ from gpu_timing import (
 
 import rocmbuild_kernels as ours
 
-SHAPES = [
-    (1, 1536, 512),
-    (1, 4096, 16384),
-    (2, 8192, 4096),
-    (8, 1536, 2048),
-    (8, 4096, 2048),
-    (32, 2048, 512),
-    (4, 5120, 8191),
-]
 DECODE_SHAPES = [(1, 1536), (8, 4096), (64, 4096)]
 WIDTH = 4
 
@@ -49,8 +41,8 @@ class Case:
     def backward(self, package: ModuleType) -> Callable[[], tuple[torch.Tensor, ...]]:
         return partial(torch.autograd.grad, self.forward(package)(), self.inputs, self.dout, retain_graph=True)
 
-    def step_mebibytes(self, package: ModuleType) -> float:
-        return peak_bytes(lambda: self.backward(package)()) / 2**20
+    def step(self, package: ModuleType) -> Callable[[], object]:
+        return lambda: self.backward(package)()
 
     def check_agreement(self) -> None:
         results = [(self.forward(package)(), *self.backward(package)()) for package in (ours, upstream)]
@@ -61,11 +53,10 @@ class Case:
 def compare_layout(channel_last: bool, bandwidth: float) -> None:
     timing = ["µs", "upstream µs", "speed-up", "% of copy"]
     layout = "channel-last" if channel_last else "time-contiguous"
-    print_header(
-        [layout, *(f"{way} {title}" for way in ("fwd", "bwd") for title in timing), "peak MiB", "upstream MiB"]
-    )
+    whole_step = ["both with Python, µs", "upstream µs", "peak KiB", "upstream KiB"]
+    print_header([layout, *(f"{way} {title}" for way in ("fwd", "bwd") for title in timing), *whole_step])
     speedups: tuple[list[float], list[float]] = ([], [])
-    for shape in SHAPES:
+    for shape in SEQUENCE_SHAPES:
         case = Case(shape, channel_last)
         case.check_agreement()
         cells: list[object] = [shape]
@@ -73,7 +64,8 @@ def compare_layout(channel_last: bool, bandwidth: float) -> None:
             mine, theirs = (device_microseconds(call(package), repeats=31) for package in (ours, upstream))
             found.append(theirs / mine)
             cells += [mine, theirs, theirs / mine, round(passes * case.x.nbytes / mine / bandwidth / 10)]
-        print_row([*cells, case.step_mebibytes(ours), case.step_mebibytes(upstream)])
+        steps = case.step(ours), case.step(upstream)
+        print_row([*cells, *map(round, wall_microseconds(steps, calls=20)), *(peak_bytes(s) / 1024 for s in steps)])
     forward, backward = map(statistics.geometric_mean, speedups)
     print(f"\nGeometric mean speed-up: forward {forward:.2f}, backward {backward:.2f}")
 
@@ -83,9 +75,7 @@ def compare_decoding() -> None:
     for batch, channels in DECODE_SHAPES:
         tensors = random(batch, channels), random(batch, channels, WIDTH), random(channels, WIDTH), random(channels)
         steps = [partial(package.causal_conv1d_update, *tensors, "silu") for package in (ours, upstream)]
-        # The host's speed drifts, so take turns and keep the best round of each.
-        rounds = [[wall_microseconds(step, repeats=3) for step in steps] for _ in range(10)]
-        print_row([(batch, channels), *map(min, zip(*rounds, strict=True)), *map(device_microseconds, steps)])
+        print_row([(batch, channels), *wall_microseconds(steps), *map(device_microseconds, steps)])
 
 
 def main() -> None:

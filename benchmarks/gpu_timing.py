@@ -6,6 +6,17 @@ from collections.abc import Callable, Sequence
 
 import torch
 
+# The (batch, dim, length) at which the conv and the scan are timed.
+SEQUENCE_SHAPES = [
+    (1, 1536, 512),
+    (1, 4096, 16384),
+    (2, 8192, 4096),
+    (8, 1536, 2048),
+    (8, 4096, 2048),
+    (32, 2048, 512),
+    (4, 5120, 8191),
+]
+
 # Larger than the last-level cache of any supported GPU (256 MiB on an MI300X).
 _FLUSH_BYTES = 320 << 20
 
@@ -27,18 +38,15 @@ def device_microseconds(call: Callable[[], object], repeats: int = 15) -> float:
     return statistics.median(float(start.elapsed_time(end)) for start, end in pairs) * 1e3
 
 
-def wall_microseconds(call: Callable[[], object], calls: int = 100, repeats: int = 15) -> float:
-    """Median wall time per call of calls made back to back, Python overhead included."""
-    call()
-    samples = []
-    for _ in range(repeats):
-        torch.cuda.synchronize()
-        start = time.perf_counter()
-        for _ in range(calls):
-            call()
-        torch.cuda.synchronize()
-        samples.append((time.perf_counter() - start) / calls)
-    return statistics.median(samples) * 1e6
+def wall_microseconds(rivals: Sequence[Callable[[], object]], calls: int = 100, rounds: int = 15) -> list[float]:
+    """Each rival's median wall time for a call, of calls made back to back, Python overhead included.
+
+    The host's speed drifts by more than the rivals differ, so they take turns.
+    """
+    for call in rivals:
+        call()
+    samples = [[_seconds_to_finish(call, calls) for call in rivals] for _ in range(rounds)]
+    return [statistics.median(column) / calls * 1e6 for column in zip(*samples, strict=True)]
 
 
 def peak_bytes(call: Callable[[], object]) -> int:
@@ -76,6 +84,15 @@ def print_header(titles: Sequence[str]) -> None:
 
 def _event() -> torch.cuda.Event:
     return torch.cuda.Event(enable_timing=True)  # type: ignore[no-untyped-call]
+
+
+def _seconds_to_finish(call: Callable[[], object], calls: int) -> float:
+    torch.cuda.synchronize()
+    start = time.perf_counter()
+    for _ in range(calls):
+        call()
+    torch.cuda.synchronize()
+    return time.perf_counter() - start
 
 
 def _seconds_to_enqueue(call: Callable[[], object]) -> float:

@@ -1,18 +1,23 @@
 """Whole transformers models in bf16, before and after rocmbuild_kernels.enable(). Weights are random.
 
 "Before" is what transformers does with no kernel package installed: torch code for the scan and the convolution, and
-torch's own fused attention (SDPA).
+torch's own fused attention (SDPA). SDPA may choose kernels made for one GPU, such as cuDNN's for Hopper, so it is also
+timed with FlashAttention-2 preferred.
 """
 
 import argparse
+import copy
 import importlib.util
+import inspect
 import sys
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
 import transformers
 from gpu_timing import describe_machine, peak_bytes, print_header, print_row, wall_microseconds
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 import rocmbuild_kernels
 
@@ -46,23 +51,46 @@ def tasks(model: Any, batch: int, length: int) -> dict[str, Callable[[], object]
         with torch.no_grad():
             model.eval()(ids)
 
-    def generate() -> None:
-        model.eval().generate(ids[:, :8], max_new_tokens=NEW_TOKENS, do_sample=False)
+    def generate(padding: int) -> None:
+        mask = torch.ones_like(ids[:, :8])
+        mask[0, :padding] = 0
+        model.eval().generate(ids[:, :8], attention_mask=mask, max_new_tokens=NEW_TOKENS, do_sample=False)
 
     return {
         f"training step, {batch} x {length}": train,
         f"prefill, {batch} x {length}": prefill,
-        f"{NEW_TOKENS} new tokens, batch {batch}": generate,
+        f"{NEW_TOKENS} new tokens, batch {batch}": partial(generate, 0),
+        "the same, padded": partial(generate, 3),
     }
 
 
-def measure(models: dict[str, Any]) -> dict[tuple[str, str], tuple[float, int]]:
-    """Milliseconds and peak MiB of each task."""
-    return {
-        (name, title): (wall_microseconds(task, calls=1, repeats=3) / 1e3, peak_bytes(task) >> 20)
-        for name, model in models.items()
-        for title, task in tasks(model, *MODELS[name][1:]).items()
-    }
+def kernels_of(model: Any) -> dict[str, Any]:
+    """The globals through which a model's file calls the scan and the convolution. enable() replaces them."""
+    names = vars(inspect.getmodule(model))
+    return {name: value for name, value in names.items() if name.startswith(("causal_conv1d_", "mamba_"))}
+
+
+def compare(name: str, model: Any, torch_kernels: dict[str, Any]) -> None:
+    ours, our_kernels = copy.deepcopy(model), kernels_of(model)
+    if name != "mamba":
+        ours.set_attn_implementation("rocmbuild")
+    names = vars(inspect.getmodule(model))
+
+    def on_torch(task: Callable[[], object]) -> None:
+        names.update(torch_kernels)
+        task()
+        names.update(our_kernels)
+
+    def on_flash_attention(task: Callable[[], object]) -> None:
+        with sdpa_kernel([SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]):
+            on_torch(task)
+
+    our_tasks = tasks(ours, *MODELS[name][1:])
+    for title, task in tasks(model, *MODELS[name][1:]).items():
+        rivals = our_tasks[title], partial(on_torch, task), partial(on_flash_attention, task)
+        own, *others = (time / 1e3 for time in wall_microseconds(rivals, calls=1, rounds=7))
+        peaks = (peak_bytes(rival) >> 20 for rival in rivals[:2])
+        print_row([name, title, own, *(cell for time in others for cell in (time, time / own)), *peaks])
 
 
 def main() -> None:
@@ -75,13 +103,11 @@ def main() -> None:
             sys.exit(f"{package} is installed, so transformers would not take its torch path. Use another environment.")
     print(f"{describe_machine()}, transformers {transformers.__version__}, {LAYERS} layers")
     models = {name: build(name) for name in names}
-    before = measure(models)
+    torch_kernels = {name: kernels_of(model) for name, model in models.items()}
     rocmbuild_kernels.enable(replace=True)
-    for name in models.keys() - {"mamba"}:
-        models[name].set_attn_implementation("rocmbuild")
-    print_header(["model", "task", "torch ms", "ours ms", "speed-up", "torch MiB", "ours MiB"])
-    for key, (time, memory) in measure(models).items():
-        print_row([*key, before[key][0], time, before[key][0] / time, before[key][1], memory])
+    print_header(["model", "task", "ms", "torch", "speed-up", "torch with FA2", "speed-up", "MiB", "torch"])
+    for name, model in models.items():
+        compare(name, model, torch_kernels[name])
 
 
 if __name__ == "__main__":

@@ -5,25 +5,24 @@ mamba_ssm and causal_conv1d must be importable, with their compiled extensions.
 
 import importlib
 import statistics
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
 import torch
-from gpu_timing import describe_machine, device_microseconds, peak_bytes, print_header, print_row, wall_microseconds
+from gpu_timing import (
+    SEQUENCE_SHAPES,
+    describe_machine,
+    device_microseconds,
+    peak_bytes,
+    print_header,
+    print_row,
+    wall_microseconds,
+)
 from torch import Tensor
 
 import rocmbuild_kernels
 
-SHAPES = [
-    (1, 1536, 512),
-    (1, 4096, 16384),
-    (2, 8192, 4096),
-    (8, 1536, 2048),
-    (8, 4096, 2048),
-    (32, 2048, 512),
-    (4, 5120, 8191),
-]
 BLOCK_SHAPES = [(1, 1536, 512), (8, 1536, 2048), (2, 8192, 4096)]
 STATE_SHAPES = [(1, 1536, 16), (64, 5120, 16), (1, 80, 64, 128), (64, 80, 64, 128)]
 STATES = 16
@@ -61,21 +60,26 @@ def block_inputs(batch: int, dim: int, length: int) -> Inputs:
     }
 
 
-def measure_training(function: Function, inputs: Inputs) -> tuple[float, float, float, float]:
-    """GPU time of the forward pass and of the backward pass, wall time of both, and their peak memory in MB."""
+def measure_training(functions: Sequence[Function], inputs: Inputs) -> list[list[float]]:
+    """Four rows with a column for each function: GPU time of each pass, wall time of both, and peak memory in MB."""
     leaves = [tensor.requires_grad_() for tensor in inputs.values()]
+    forwards = [partial(function, **inputs, delta_softplus=True) for function in functions]
+    dout = torch.randn_like(forwards[0]())
 
-    def forward() -> Tensor:
-        return function(**inputs, delta_softplus=True)
-
-    def step() -> object:
+    def step(forward: Function) -> object:
         return torch.autograd.grad(forward(), leaves, dout)
 
-    out = forward()
-    dout = torch.randn_like(out)
-    backward = device_microseconds(lambda: torch.autograd.grad(out, leaves, dout, retain_graph=True))
-    wall = wall_microseconds(step, calls=min(max(3, int(5000 / backward)), 50))
-    return device_microseconds(forward), backward, wall, peak_bytes(step) / 1e6
+    steps = [partial(step, forward) for forward in forwards]
+    backward_times = [
+        device_microseconds(partial(torch.autograd.grad, forward(), leaves, dout, retain_graph=True))
+        for forward in forwards
+    ]
+    return [
+        [device_microseconds(forward) for forward in forwards],
+        backward_times,
+        wall_microseconds(steps, calls=min(max(3, int(10000 / backward_times[0])), 100)),
+        [peak_bytes(step) / 1e6 for step in steps],
+    ]
 
 
 def compare_training(
@@ -90,7 +94,7 @@ def compare_training(
         inputs = make(*shape)
         with torch.no_grad():
             check_agreement(*(function(**inputs, delta_softplus=True) for function in (ours, theirs)))
-        pairs = list(zip(measure_training(ours, inputs), measure_training(theirs, inputs), strict=True))
+        pairs = measure_training((ours, theirs), inputs)
         ratios.append([peer / own for own, peer in pairs])
         print_row([shape, *(cell for own, peer in pairs for cell in (round(own), round(peer), peer / own))])
     means = [statistics.geometric_mean(column) for column in zip(*ratios, strict=True)]
@@ -109,20 +113,14 @@ def step_arguments(batch: int, *rest: int) -> tuple[Any, ...]:
     return x, dt, A, B, C, D, z, bias, True
 
 
-def measure_step(function: Function, state: Tensor, arguments: tuple[Any, ...]) -> tuple[float, float]:
-    def step() -> Tensor:
-        return function(state, *arguments)
-
-    return wall_microseconds(step), device_microseconds(step)
-
-
 def compare_decoding(theirs: Function) -> None:
     functions = rocmbuild_kernels.selective_state_update, theirs
     print_header(["selective_state_update", "with Python, µs", "upstream", "ratio", "GPU µs", "upstream", "ratio"])
     for shape in STATE_SHAPES:
         state, arguments = normal(*shape), step_arguments(*shape)
         check_agreement(*(function(state.clone(), *arguments) for function in functions))
-        pairs = zip(*(measure_step(function, state, arguments) for function in functions), strict=True)
+        steps = [partial(function, state, *arguments) for function in functions]
+        pairs = wall_microseconds(steps), [device_microseconds(step) for step in steps]
         print_row([shape, *(cell for own, peer in pairs for cell in (own, peer, peer / own))])
 
 
@@ -139,7 +137,7 @@ def main() -> None:
     except ImportError as error:
         raise SystemExit(f"This benchmark needs mamba-ssm and causal-conv1d installed: {error}") from None
     print(describe_machine())
-    compare_training("selective_scan_fn", upstream.selective_scan_fn, scan_inputs, SHAPES)
+    compare_training("selective_scan_fn", upstream.selective_scan_fn, scan_inputs, SEQUENCE_SHAPES)
     compare_training("mamba_inner_fn", upstream.mamba_inner_fn, block_inputs, BLOCK_SHAPES, out_proj_bias=None)
     compare_decoding(upstream_step.selective_state_update)
 

@@ -51,8 +51,7 @@ __global__ void __launch_bounds__(256) append(const AppendArgs args) {
 void run_append(const AppendArgs& args, Launcher& launcher) {
   const Problem& p = args.problem;
   const int64_t rows = int64_t{p.appended} * p.key_heads + (args.rotated_q ? int64_t{p.max_queries} * p.heads : 0);
-  if (p.batch * rows > INT32_MAX) return launcher.fail("the batch needs more blocks than a grid has; split it");
-  launcher.launch(append, dim3(p.batch * rows), p.head_size, args);
+  launcher.launch(append, launcher.blocks(p.batch * rows), p.head_size, args);
 }
 
 }  // namespace rocmbuild::attention

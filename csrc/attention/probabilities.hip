@@ -39,9 +39,7 @@ __global__ void __launch_bounds__(kThreads) probabilities(const ProbabilityArgs 
 
 void run_probabilities(const ProbabilityArgs& args, Launcher& launcher) {
   const Problem& p = args.problem;
-  const int64_t rows = int64_t{p.batch} * p.heads * p.max_queries;
-  if (rows > INT32_MAX) return launcher.fail("the batch needs more blocks than a grid has; split it");
-  launcher.launch(probabilities, dim3(rows), kThreads, args);
+  launcher.launch(probabilities, launcher.blocks(int64_t{p.batch} * p.heads * p.max_queries), kThreads, args);
 }
 
 }  // namespace rocmbuild::attention

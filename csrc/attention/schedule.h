@@ -45,10 +45,10 @@ void launch_pass(Launcher& launcher, void (*kernel)(Scheduled<Args>), const Args
   const int64_t head_bytes = int64_t{4} * p.head_size * (extent.columns + 1);
   const int64_t section = 8 * ceil_div(kSectionBytes, 8 * head_bytes);
   const int row_blocks = ceil_div(extent.rows, tiling.rows());
-  if (heads * row_blocks > INT32_MAX) return launcher.fail("the batch needs more blocks than a grid has; split it");
   const Schedule schedule{extent.heads, int(section < heads ? section : heads), row_blocks};
-  launcher.launch(kernel, dim3(heads * row_blocks, extent.splits * tiling.slices), tiling.waves * launcher.wave_size(),
-                  Scheduled<Args>{args, schedule}, kDynamicSharedBytes<Storage>);
+  const dim3 grid(launcher.blocks(heads * row_blocks), extent.splits * tiling.slices);
+  launcher.launch(kernel, grid, tiling.waves * launcher.wave_size(), Scheduled<Args>{args, schedule},
+                  kDynamicSharedBytes<Storage>);
 }
 
 }  // namespace rocmbuild::attention

@@ -6,9 +6,10 @@
 namespace rocmbuild::conv {
 namespace {
 
-constexpr int kChannels = 4;  // Per lane.
 // Time steps whose loads are in flight, and the length of a tile.
 constexpr int kRows = 8;
+// Lanes across the channels in a narrow block. One such block has all the time steps, so it shares no gradient.
+constexpr int kNarrowLanes = 4;
 
 template <typename T>
 using Row = Packed<T, kChannels>;
@@ -89,7 +90,10 @@ DEVICE Windows first_windows(const Conv& conv, const History<T>& history, int ba
   return windows;
 }
 
-DEVICE int first_channel() { return (blockIdx.x * kWaveSize + lane_index()) * kChannels; }
+template <int Lanes = kWaveSize>
+DEVICE int first_channel() {
+  return (blockIdx.x * Lanes + threadIdx.x % Lanes) * kChannels;
+}
 
 template <typename T, bool Masked>
 DEVICE void forward_span(const Conv& conv, int batch, int channel, int start, int end) {
@@ -148,6 +152,7 @@ DEVICE void backward_span(const Conv& conv, const Filter* filters, Filter* dfilt
     load_masks<kRows>(conv, batch, time, masks);
 #pragma unroll
     for (int i = 0; i < kRows; ++i) {
+      if (i == kHistory && time >= end) return;
       const float zeros[kChannels] = {};
       float douts[kChannels], complete[kChannels];
       (i < read_end - time ? dout_rows[i] : Row<T>{}).unpack(douts);
@@ -167,62 +172,62 @@ DEVICE void backward_span(const Conv& conv, const Filter* filters, Filter* dfilt
   }
 }
 
-template <typename T, bool Masked>
+template <typename T, bool Masked, bool Narrow = false>
 __global__ __launch_bounds__(kBlockThreads) void conv_backward_channel_last(const Tiled conv) {
-  const int channel = first_channel();
+  constexpr int kLanes = Narrow ? kNarrowLanes : kWaveSize;
+  const int channel = first_channel<kLanes>(), walker = Narrow ? threadIdx.x / kLanes : wave_index();
   Filter filters[kChannels], dfilters[kChannels] = {};
   if (channel < conv.channels && conv.length > 0) {
     load_filters<kChannels>(conv, channel, filters);
-    for_each_span(conv, wave_index(), [&](int batch, int start, int end) {
+    for_each_span(conv, walker, [&](int batch, int start, int end) {
       backward_span<T, Masked>(conv, filters, dfilters, batch, channel, start, min(end, conv.length));
     });
   }
 
-  constexpr int kBlockChannels = kWaveSize * kChannels;
-  __shared__ float by_wave[kWavesPerBlock][kCoefficients][kBlockChannels];
+  constexpr int kBlockChannels = kLanes * kChannels;
+  __shared__ float by_walker[kBlockThreads / kLanes][kCoefficients][kBlockChannels];
 #pragma unroll
   for (int i = 0; i < kCoefficients; ++i) {
 #pragma unroll
-    for (int c = 0; c < kChannels; ++c) by_wave[wave_index()][i][lane_index() * kChannels + c] = dfilters[c][i];
+    for (int c = 0; c < kChannels; ++c) by_walker[walker][i][threadIdx.x % kLanes * kChannels + c] = dfilters[c][i];
   }
   __syncthreads();
 #pragma unroll 1
   for (int i = threadIdx.x; i < kCoefficients * kBlockChannels; i += blockDim.x) {
-    const int coefficient = i / kBlockChannels, column = i % kBlockChannels;
+    // Neighbouring lanes take neighbouring addresses of whichever buffer the shares go to.
+    const int coefficient = conv.deterministic ? i / kBlockChannels : i % kCoefficients;
+    const int column = conv.deterministic ? i % kBlockChannels : i / kCoefficients;
     float sum = 0.0f;
 #pragma unroll 1
-    for (int wave = 0; wave < blockDim.x / kWaveSize; ++wave) sum += by_wave[wave][coefficient][column];
+    for (int first = 0; first < blockDim.x / kLanes; first += kWaveSize / kLanes) {
+#pragma unroll
+      for (int j = 0; j < kWaveSize / kLanes; ++j) sum += by_walker[first + j][coefficient][column];
+    }
     const int summed_channel = blockIdx.x * kBlockChannels + column;
     if (summed_channel < conv.channels) store_share(conv, summed_channel, coefficient, sum);
   }
 }
 
-void launch(Kernel kernel, const Conv& conv, Launcher& launcher) {
-  launch_tiled(kernel, ceil_div(conv.channels, launcher.wave_size() * kChannels), conv.length, kRows, conv, launcher);
+void launch(Kernel kernel, int lanes, const Conv& conv, Launcher& launcher) {
+  launch_tiled(kernel, ceil_div(conv.channels, lanes * kChannels), lanes, conv.length, kRows, conv, launcher);
 }
 
 }  // namespace
-
-bool fits_channel_last(const Conv& conv, const View<3>& tensor) {
-  const size_t alignment = tensor.dtype == DType::kFloat32 ? alignof(Row<float>) : alignof(Row<Half>);
-  return tensor.stride[1] == 1 && conv.channels % kChannels == 0 && is_aligned(tensor.data, alignment) &&
-         (conv.batch == 1 || tensor.stride[0] % kChannels == 0) &&
-         (conv.length == 1 || tensor.stride[2] % kChannels == 0);
-}
 
 void forward_channel_last(const Conv& conv, Launcher& launcher) {
   with_type(conv.x.dtype, [&](auto zero) {
     using T = decltype(zero);
     const auto kernel = conv.masked() ? conv_forward_channel_last<T, true> : conv_forward_channel_last<T, false>;
-    launch(kernel, conv, launcher);
+    launch(kernel, launcher.wave_size(), conv, launcher);
   });
 }
 
 void backward_channel_last(const Conv& conv, Launcher& launcher) {
   with_type(conv.x.dtype, [&](auto zero) {
     using T = decltype(zero);
+    if (conv.narrow) return launch(conv_backward_channel_last<T, false, true>, kNarrowLanes, conv, launcher);
     const auto kernel = conv.masked() ? conv_backward_channel_last<T, true> : conv_backward_channel_last<T, false>;
-    launch(kernel, conv, launcher);
+    launch(kernel, launcher.wave_size(), conv, launcher);
   });
 }
 

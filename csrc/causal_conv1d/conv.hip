@@ -73,7 +73,7 @@ constexpr int kSumSlices = kThreads / kSumColumns;
 __global__ __launch_bounds__(kThreads) void conv_sum_shares(const Conv conv) {
   const int column = threadIdx.x % kSumColumns, slice = threadIdx.x / kSumColumns;
   const int channel = blockIdx.x * kSumColumns + column, coefficient = blockIdx.y;
-  const float* shares = conv.partial_sums.as<float>() + min(channel, conv.channels - 1);
+  const float* shares = conv.workspace.as<float>() + min(channel, conv.channels - 1);
   float sum = 0.0f;
 #pragma unroll 4
   for (int part = slice; part < conv.parts; part += kSumSlices) {
@@ -87,8 +87,33 @@ __global__ __launch_bounds__(kThreads) void conv_sum_shares(const Conv conv) {
   store_filter_gradient(conv, channel, coefficient, sum);
 }
 
+// These two have a thread for each channel, and come before and after the atomics.
+__global__ __launch_bounds__(kThreads) void conv_clear_sums(const Conv conv) {
+  const int channel = blockIdx.x * kThreads + threadIdx.x;
+  if (channel >= conv.channels) return;
+#pragma unroll
+  for (int i = 0; i < kCoefficients; ++i) {
+    if (float* sum = running_sum(conv, channel, i)) *sum = 0.0f;
+  }
+}
+
+__global__ __launch_bounds__(kThreads) void conv_round_sums(const Conv conv) {
+  const int channel = blockIdx.x * kThreads + threadIdx.x;
+  if (channel >= conv.channels) return;
+  Filter sums = {};
+#pragma unroll
+  for (int i = 0; i < kCoefficients; ++i) {
+    // A copy of bytes, so that the compiler keeps it before the 16-bit stores to the same memory.
+    if (const float* sum = running_sum(conv, channel, i)) __builtin_memcpy(&sums[i], sum, sizeof(float));
+  }
+#pragma unroll
+  for (int i = 0; i < kCoefficients; ++i) store_filter_gradient(conv, channel, i, sums[i]);
+}
+
 void forward(const Conv& conv, Launcher& launcher) {
-  if (fits_channel_last(conv, conv.x) && fits_channel_last(conv, conv.out)) {
+  if (fits_small(conv)) {
+    forward_small(conv, launcher);
+  } else if (fits_channel_last(conv, conv.x, conv.out)) {
     forward_channel_last(conv, launcher);
   } else {
     forward_time_major(conv, launcher);
@@ -97,13 +122,17 @@ void forward(const Conv& conv, Launcher& launcher) {
 }
 
 void backward(const Conv& conv, Launcher& launcher) {
-  if (fits_channel_last(conv, conv.x) && fits_channel_last(conv, conv.dout) && fits_channel_last(conv, conv.dx)) {
+  const dim3 channel_grid(ceil_div(conv.channels, kThreads));
+  if (conv.parts > 1 && !conv.deterministic) launcher.launch(conv_clear_sums, channel_grid, kThreads, conv);
+  if (fits_channel_last(conv, conv.x, conv.dout, conv.dx)) {
     backward_channel_last(conv, launcher);
   } else {
     backward_time_major(conv, launcher);
   }
-  if (conv.partial_sums) {
+  if (conv.workspace && conv.deterministic) {
     launcher.launch(conv_sum_shares, dim3(ceil_div(conv.channels, kSumColumns), kCoefficients), kThreads, conv);
+  } else if (conv.workspace) {
+    launcher.launch(conv_round_sums, channel_grid, kThreads, conv);
   }
   if (conv.dinitial_states || conv.dfinal_states) {
     launcher.launch(conv_state_gradients, state_grid(conv, 2 * (conv.width - 1)), kThreads, conv);
@@ -112,14 +141,17 @@ void backward(const Conv& conv, Launcher& launcher) {
 
 }  // namespace
 
-void launch_tiled(Kernel kernel, int columns, int length, int tile_length, const Conv& conv, Launcher& launcher) {
+void launch_tiled(Kernel kernel, int columns, int walker_lanes, int length, int tile_length, const Conv& conv,
+                  Launcher& launcher) {
   const int per_sequence = length > 0 ? ceil_div(length, tile_length) : 1;
   const int64_t tiles = int64_t{conv.batch} * per_sequence;
   if (tiles > INT32_MAX / 2) return launcher.fail("the batch has too many time steps");
-  const int per_wave = ceil_div<int>(tiles, conv.parts * kWavesPerBlock);
-  const int waves = tiles > 0 && tiles < kWavesPerBlock ? tiles : kWavesPerBlock;
-  const Tiled tiled{conv, tile_length, per_sequence, per_wave};
-  launcher.launch(kernel, dim3(columns, conv.parts), waves * launcher.wave_size(), tiled);
+  const int wave_size = launcher.wave_size(), walkers_per_wave = wave_size / walker_lanes;
+  const int per_walker = ceil_div<int>(tiles, conv.parts * kWavesPerBlock * walkers_per_wave);
+  const int needed = ceil_div<int>(tiles, walkers_per_wave);
+  const int waves = needed > 0 && needed < kWavesPerBlock ? needed : kWavesPerBlock;
+  const Tiled tiled{conv, tile_length, per_sequence, per_walker};
+  launcher.launch(kernel, dim3(columns, conv.parts), waves * wave_size, tiled);
 }
 
 }  // namespace rocmbuild::conv

@@ -5,7 +5,6 @@ namespace rocmbuild::conv {
 namespace {
 
 constexpr int kThreads = 128;
-constexpr int kMostGridRows = 65535;
 
 struct Update {
   View<3> x;      // (batch, channels, length), as is out.

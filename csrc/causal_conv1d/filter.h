@@ -137,23 +137,37 @@ DEVICE void store_filter_gradient(const Conv& conv, int channel, int coefficient
   }
 }
 
-// Stores this block's share of a filter gradient. Shares are added in a fixed order, so results repeat bit for bit.
+// The float in which atomics add up one coefficient's gradient, or null if it has none. A 16-bit dweight is written
+// last, so until then each of its rows lends an aligned word to the bias, which then needs no memory of its own.
+DEVICE float* running_sum(const Conv& conv, int channel, int coefficient) {
+  const int64_t row = int64_t{channel} * conv.width;
+  if (coefficient == kBias) {
+    if (!conv.dbias) return nullptr;
+    return conv.workspace ? conv.dweight.as<float>() + (row + 1) / 2 : conv.dbias.as<float>() + channel;
+  }
+  const int column = coefficient - (kTaps - conv.width);
+  return column < 0 ? nullptr : (conv.workspace ? conv.workspace.as<float>() : conv.dweight.as<float>()) + row + column;
+}
+
+// Hands in this block's share of a filter's gradient.
 DEVICE void store_share(const Conv& conv, int channel, int coefficient, float sum) {
-  if (conv.partial_sums) {
-    conv.partial_sums.as<float>()[(int64_t{blockIdx.y} * kCoefficients + coefficient) * conv.channels + channel] = sum;
-  } else {
+  if (conv.parts == 1) {
     store_filter_gradient(conv, channel, coefficient, sum);
+  } else if (conv.deterministic) {
+    conv.workspace.as<float>()[(int64_t{blockIdx.y} * kCoefficients + coefficient) * conv.channels + channel] = sum;
+  } else if (float* total = running_sum(conv, channel, coefficient)) {
+    atomic_add(total, sum);
   }
 }
 
-// Calls body(batch, start, end) for the span of each sequence that lies in a wave's stretch. Both times are
+// Calls body(batch, start, end) for the span of each sequence that lies in a walker's stretch. Both times are
 // multiples of the tile length.
 template <typename Body>
-DEVICE void for_each_span(const Tiled& conv, int wave, Body body) {
-  const int first = (blockIdx.y * kWavesPerBlock + wave) * conv.tiles_per_wave;
+DEVICE void for_each_span(const Tiled& conv, int walker, Body body) {
+  const int first = (blockIdx.y * kWavesPerBlock + walker) * conv.tiles_per_walker;
   int batch = first / conv.tiles_per_sequence;
   int tile = first - batch * conv.tiles_per_sequence;
-  for (int left = conv.tiles_per_wave; left > 0 && batch < conv.batch; ++batch, tile = 0) {
+  for (int left = conv.tiles_per_walker; left > 0 && batch < conv.batch; ++batch, tile = 0) {
     const int count = min(left, conv.tiles_per_sequence - tile);
     body(batch, tile * conv.tile_length, (tile + count) * conv.tile_length);
     left -= count;

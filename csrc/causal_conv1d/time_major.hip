@@ -172,21 +172,14 @@ __global__ __launch_bounds__(kBlockThreads) void conv_backward_time_major(const 
   store_share(conv, channel, threadIdx.x, sum);
 }
 
-template <typename T>
-bool is_aligned(const View<3>& tensor) {
-  return rocmbuild::is_aligned(tensor.data, 16) && tensor.stride[0] % kWide<T> == 0 &&
-         tensor.stride[1] % kWide<T> == 0 && tensor.stride[2] == 1;
-}
-
 // Launches the leanest of `kernels`, which has one for each kind of Rows.
 template <typename T, typename... Views>
 void launch(const Kernel (&kernels)[3], int chunks, const Conv& conv, Launcher& launcher, const Views&... others) {
-  const bool aligned = is_aligned<T>(conv.x);
-  const bool whole = aligned && (is_aligned<T>(others) && ...) && conv.length % kWide<T> == 0 && !conv.initial_states;
+  const bool whole = has_whole_rows(conv, conv.x, others...) && !conv.initial_states;
   const Rows kind = conv.masked() ? Rows::kMasked : whole ? Rows::kWhole : Rows::kRagged;
-  const int length = conv.length + (aligned ? 0 : kWide<T> - 1);
+  const int length = conv.length + (allows_wide_access(conv.x) ? 0 : kWide<T> - 1);
   const int tile_length = chunks * launcher.wave_size() * kWide<T>;
-  launch_tiled(kernels[static_cast<int>(kind)], conv.channels, length, tile_length, conv, launcher);
+  launch_tiled(kernels[static_cast<int>(kind)], conv.channels, launcher.wave_size(), length, tile_length, conv, launcher);
 }
 
 }  // namespace

@@ -38,6 +38,16 @@ class Launcher {
     check(GPU_API(LaunchKernel)(function, grid, dim3(threads), arguments, shared_bytes, stream_));
   }
 
+  // A count of blocks, as the first size of a grid.
+  unsigned blocks(int64_t count) {
+    if (count > INT32_MAX) fail("the batch needs more blocks than a grid has; split it");
+    return count;
+  }
+
+  void zero(void* memory, size_t bytes) {
+    if (!error_) check(GPU_API(MemsetAsync)(memory, 0, bytes, stream_));
+  }
+
   // The message must be a literal: Python reads it after the call returns.
   void fail(const char* message) {
     if (!error_) error_ = message;

@@ -1,4 +1,4 @@
-// Wide loads and stores: several elements in one access, widened to float in registers.
+// Wide loads and stores (several elements in one access, widened to float in registers), and the atomic add.
 #pragma once
 
 #include "common/numeric.h"
@@ -47,6 +47,14 @@ struct alignas(N * sizeof(T) < 16 ? N * sizeof(T) : 16) Packed {
 
 HOST_DEVICE bool is_aligned(const void* address, size_t bytes) {
   return reinterpret_cast<uintptr_t>(address) % bytes == 0;
+}
+
+DEVICE void atomic_add(float* to, float value) {
+#if defined(__gfx90a__) || defined(__gfx942__) || defined(__gfx950__) || defined(__GFX11__) || defined(__GFX12__)
+  unsafeAtomicAdd(to, value);  // Safe in the coarse-grained memory that torch allocates.
+#else
+  atomicAdd(to, value);
+#endif
 }
 
 }  // namespace rocmbuild

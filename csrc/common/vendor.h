@@ -1,4 +1,4 @@
-// The one place that knows whether HIP or CUDA compiles this, and for which family of GPU.
+// Whether HIP or CUDA compiles this, for which family of GPU, and the few helpers that every file needs.
 #pragma once
 
 #include <stddef.h>
@@ -50,6 +50,17 @@ HOST_DEVICE To bit_cast(const From& from) {
   To to;
   __builtin_memcpy(&to, &from, sizeof(To));
   return to;
+}
+
+// Hides a value from the optimiser, so that work on it stays where it is written. Left alone, the optimiser moves
+// addresses out of loops and branches and holds them in registers throughout, which costs more than computing them.
+DEVICE int opaque(int value) {
+#if defined(GPU_NVIDIA)
+  asm volatile("" : "+r"(value));
+#elif defined(__HIP_DEVICE_COMPILE__)
+  asm volatile("" : "+v"(value));
+#endif
+  return value;
 }
 
 }  // namespace rocmbuild

@@ -1,7 +1,7 @@
 // A tensor as the C ABI passes it. Entry, in _library.py, packs these layouts.
 #pragma once
 
-#include "common/numeric.h"
+#include "common/memory.h"
 
 namespace rocmbuild {
 
@@ -13,6 +13,8 @@ struct Buffer {
   DType dtype;
 
   HOST_DEVICE explicit operator bool() const { return data != nullptr; }
+
+  int element_bytes() const { return dtype == DType::kFloat32 ? 4 : 2; }  // Of the three float types.
 
   template <typename T>
   HOST_DEVICE T* as() const {
@@ -60,6 +62,20 @@ struct View : Buffer {
     return read(offset(index...));
   }
 };
+
+// Whether each run along the last axis starts at a multiple of 16 bytes.
+template <int Rank>
+bool has_aligned_rows(const View<Rank>& view) {
+  for (int axis = 0; axis < Rank - 1; ++axis) {
+    if (view.stride[axis] * view.element_bytes() % 16) return false;
+  }
+  return is_aligned(view.data, 16);
+}
+
+template <int Rank>
+bool allows_wide_access(const View<Rank>& view) {
+  return view.stride[Rank - 1] == 1 && has_aligned_rows(view);
+}
 
 // Calls body with a value of the element type: with_type(dtype, [&](auto zero) { using T = decltype(zero); }).
 template <typename Body>

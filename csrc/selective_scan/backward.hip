@@ -210,6 +210,8 @@ void backward(Problem p, Launcher& launcher) {
   summarise(p, kBackward, launcher);
   with_variant(p, [&](auto variant) {
     using K = BackwardTiling<decltype(variant)>;
+    const int64_t records = int64_t{p.slabs} * chunk_count(p) * p.states;
+    launcher.zero(p.step_sums.data, records * StepSums<K>::kRecord * sizeof(float));
     const int all = K::blocks_per_group(p), at_once = p.deterministic ? p.slabs : all;
     for (p.first_block = 0; p.first_block < all; p.first_block += at_once) {
       p.blocks = all - p.first_block < at_once ? all - p.first_block : at_once;

@@ -31,8 +31,8 @@ DEVICE void finish_channel_sums(const Problem& p, int64_t index) {
     p.dA.as<Number>()[channel * p.states + entry] = sum;
   } else if (entry < width - 2) {
     p.dweight.as<Number>()[channel * p.states + entry - p.states] = sum;
-  } else {
-    (entry == width - 2 ? p.dD : p.ddelta_bias).as<float>()[channel] = real_part(sum);
+  } else if (float* to = (entry == width - 2 ? p.dD : p.ddelta_bias).as<float>()) {
+    to[channel] = real_part(sum);
   }
 }
 

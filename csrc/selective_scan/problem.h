@@ -30,7 +30,7 @@ struct Problem {
 
   int batch, channels, length, states, groups;
   int segments, segment_length;  // Too few channels to fill the GPU make it worth cutting time as well.
-  int slabs;                     // Zeroed by Python. With `deterministic`, each block of a launch has its own.
+  int slabs;                     // Copies of dB and dC. With `deterministic`, each block of a launch has its own.
   int wide_teams;                // Whether the forward pass gives each channel more lanes.
   int deterministic, softplus, is_complex;
   int first_block, blocks;  // The blocks of each group that one launch covers. Set here, not by Python.
@@ -55,15 +55,6 @@ HOST_DEVICE constexpr int at_least(int blocks) {
 #else
   return blocks;
 #endif
-}
-
-template <int Rank>
-bool has_aligned_rows(const View<Rank>& view) {
-  const int per_access = view.dtype == DType::kFloat32 ? 4 : 8;
-  for (int axis = 0; axis < Rank - 1; ++axis) {
-    if (view.stride[axis] % per_access) return false;
-  }
-  return is_aligned(view.data, 16);
 }
 
 template <typename... Views>

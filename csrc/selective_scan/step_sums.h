@@ -12,14 +12,6 @@ constexpr int kStatesPerBarrier = 2;
 constexpr int kStatesPerBarrier = 8;
 #endif
 
-DEVICE void atomic_add(float* to, float value) {
-#if defined(__gfx90a__) || defined(__gfx942__) || defined(__gfx950__) || defined(__GFX11__) || defined(__GFX12__)
-  unsafeAtomicAdd(to, value);  // Safe in the coarse-grained memory that torch allocates.
-#else
-  atomicAdd(to, value);
-#endif
-}
-
 // Lives in shared memory. One state's dB and dC for one chunk make a record, in the order that suits the lanes.
 template <typename K>
 class StepSums {

@@ -15,17 +15,6 @@ constexpr int kBlockThreads = 256;
 constexpr int kBlockThreads = 128;
 #endif
 
-// Hides a value from the optimiser. Left alone, it computes every address before the loops and holds them all in
-// registers throughout, which costs more than computing each when it is needed.
-DEVICE int opaque(int value) {
-#if defined(GPU_NVIDIA)
-  asm volatile("" : "+r"(value));
-#elif defined(__HIP_DEVICE_COMPILE__)
-  asm volatile("" : "+v"(value));
-#endif
-  return value;
-}
-
 template <typename V, int Team = kTeam>
 struct Tiling : V {
   static constexpr int kLanes = Team;

@@ -124,16 +124,11 @@ void launch_update(Update p, Launcher& launcher) {
   launcher.launch(state_update<Count, Pieces, SharedA>, dim3(p.batch * p.blocks, p.heads), kThreads, p);
 }
 
-template <int Rank>
-bool allows_wide_pieces(const View<Rank>& view) {
-  return view.stride[Rank - 1] == 1 && has_aligned_rows(view);
-}
-
 void update(const Update& p, Launcher& launcher) {
   constexpr int kOneTurn = kWidePiece * kMostLanes;
   const bool shared_A = p.A.stride[2] == 0;
-  const bool wide = p.states % kWidePiece == 0 && p.states <= 2 * kOneTurn && allows_wide_pieces(p.state) &&
-                    allows_wide_pieces(p.B) && allows_wide_pieces(p.C) && (shared_A || allows_wide_pieces(p.A));
+  const bool wide = p.states % kWidePiece == 0 && p.states <= 2 * kOneTurn && allows_wide_access(p.state) &&
+                    allows_wide_access(p.B) && allows_wide_access(p.C) && (shared_A || allows_wide_access(p.A));
   if (!wide) return launch_update<1, 2, false>(p, launcher);
   if (shared_A) return launch_update<kWidePiece, 2, true>(p, launcher);
   if (p.states > kOneTurn) return launch_update<kWidePiece, 2, false>(p, launcher);

@@ -5,6 +5,8 @@ import os
 import pytest
 import torch
 
+from rocmbuild_kernels.scan_eager import BACKWARD_PLANS, FORWARD_PLANS
+
 EMULATED = bool(os.environ.get("ROCMBUILD_EMULATE"))
 
 
@@ -28,5 +30,15 @@ def device():
 
 
 @pytest.fixture(autouse=True)
-def _seed():
+def _fresh_start():
     torch.manual_seed(0)
+    for plans in (FORWARD_PLANS, BACKWARD_PLANS):  # Tests change the thresholds that plans follow.
+        plans.clear()
+
+
+@pytest.fixture
+def deterministic():
+    """This mode also fills new tensors with NaN, so it shows any entry that a kernel leaves unwritten."""
+    torch.use_deterministic_algorithms(True)
+    yield
+    torch.use_deterministic_algorithms(False)

@@ -9,7 +9,7 @@ from rocmbuild_kernels._library import Entry
 
 @pytest.fixture(autouse=True)
 def _no_launch(monkeypatch):
-    monkeypatch.setattr(Entry, "__call__", lambda *_: pytest.fail("a kernel was launched"))
+    monkeypatch.setattr(Entry, "launch", lambda *_: pytest.fail("a kernel was launched"))
 
 
 def half(*shape):

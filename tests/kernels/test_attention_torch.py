@@ -3,6 +3,7 @@
 import pytest
 import torch
 from attention_reference import assert_within_bar, attend
+from torch_checks import assert_identical, assert_in_order_on_a_side_stream, with_gradients
 
 from rocmbuild_kernels import flash_attn_func, flash_attn_varlen_func, flash_attn_with_kvcache
 
@@ -21,16 +22,6 @@ def every_function(q, k, v):
     return dense, varlen, step, *caches
 
 
-def with_gradients(function, tensors):
-    results = function(*tensors)
-    gradients = torch.autograd.grad(results[:2], tensors, [result.detach() for result in results[:2]])
-    return [tensor.detach() for tensor in (*results, *gradients)]
-
-
-def assert_identical(actual, expected):
-    torch.testing.assert_close(actual, expected, rtol=0, atol=0)
-
-
 def test_autocast_takes_float_inputs(device):
     tensors = inputs(device, dtype=torch.float32)
     cache = tensors[1].detach().half()
@@ -40,6 +31,14 @@ def test_autocast_takes_float_inputs(device):
         assert [gradient.dtype for gradient in torch.autograd.grad(out.sum(), tensors)] == [torch.float32] * 3
     assert_identical(out, flash_attn_func(*(tensor.bfloat16() for tensor in tensors)))
     assert_identical(step, flash_attn_with_kvcache(tensors[0].half(), cache, cache))
+
+
+def test_a_batch_of_gradients(device):
+    tensors = inputs(device, length=8)
+    out = flash_attn_func(*tensors)
+    douts = torch.randn(2, *out.shape, device=device, dtype=out.dtype)
+    (batched,) = torch.autograd.grad(out, tensors[0], douts, retain_graph=True, is_grads_batched=True)
+    assert_identical(batched[1], torch.autograd.grad(out, tensors[0], douts[1])[0])
 
 
 def test_a_second_derivative_is_refused(device):
@@ -94,29 +93,17 @@ def test_graph_replays_on_new_data_with_new_dropout(device):
 
 @pytest.mark.gpu
 def test_runs_in_order_on_a_side_stream(device):
-    tensors = inputs(device)
-    expected = with_gradients(every_function, tensors)
-    late = torch.zeros_like(tensors[0])
-    torch.cuda.synchronize()
-    with torch.cuda.stream(torch.cuda.Stream()):
-        torch.cuda._sleep(100_000_000)
-        late.copy_(tensors[0].detach())
-        actual = with_gradients(every_function, [late.requires_grad_(), *tensors[1:]])
-    torch.cuda.synchronize()
-    assert_identical(actual, expected)
+    assert_in_order_on_a_side_stream(every_function, inputs(device))
 
 
 @pytest.mark.gpu
 @pytest.mark.parametrize("size", [64, 128])
-def test_results_repeat_bit_for_bit(device, size):
+def test_results_repeat_bit_for_bit(device, request, size):
     tensors = inputs(device, 3001, size)
     first = with_gradients(every_function, tensors)
-    torch.use_deterministic_algorithms(True)  # This also fills fresh memory with NaN.
-    try:
-        for _ in range(5):
-            assert_identical(with_gradients(every_function, tensors), first)
-    finally:
-        torch.use_deterministic_algorithms(False)
+    request.getfixturevalue("deterministic")
+    for _ in range(5):
+        assert_identical(with_gradients(every_function, tensors), first)
 
 
 @pytest.mark.gpu

@@ -18,6 +18,8 @@ def check(
         "x": random_input(shape, layout, dtype, device),
         "weight": torch.randn(channels, width, device=device, dtype=weight_dtype),
     }
+    if "unaligned" in options:  # Such a filter keeps a small input from the kernels of small.hip.
+        inputs["weight"] = torch.randn(channels * width + 1, device=device, dtype=weight_dtype)[1:].view(-1, width)
     if "bias" in options:
         inputs["bias"] = torch.randn(channels, device=device, dtype=weight_dtype)
     if "initial" in options:
@@ -59,7 +61,33 @@ def test_lengths_around_chunk_and_span_ends(device, layout, length):
 @pytest.mark.parametrize("dtype", DTYPES)
 @pytest.mark.parametrize("shape", [(5, 2, 8), (3, 2, 1032), (1, 2, 17000)])
 def test_rows_of_whole_chunks(device, dtype, shape):
-    check(device, shape, "time", dtype)
+    check(device, shape, "time", dtype, options=("bias", "silu", "unaligned"))
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_channel_last_tiles_with_no_mask(device, dtype):
+    check(device, (2, 12, 77), "channel", dtype, options=("bias", "silu", "unaligned"))
+
+
+@pytest.mark.parametrize(
+    ("layout", "length"), [("time", 8), ("time-half", 200), ("channel", 2), ("channel", 5), ("channel-half", 403)]
+)
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_small_inputs(device, layout, length, dtype):
+    check(device, (2, 12, length), layout, dtype, options=("final",))
+    check(device, (2, 12, length), layout, dtype, weight_dtype=dtype)
+
+
+@pytest.mark.parametrize(("layout", "shape"), [("time", (2, 3, 2100)), ("channel", (2, 12, 520))])
+@pytest.mark.parametrize("width", [2, 3, 4])
+@pytest.mark.parametrize("weight_dtype", [torch.float32, torch.float16])
+@pytest.mark.parametrize(("atomics", "options"), [(True, ()), (True, ("bias",)), (False, ("bias",))])
+def test_blocks_that_share_a_channel(
+    device, deterministic, monkeypatch, layout, shape, width, weight_dtype, atomics, options
+):
+    """Torch's mode stays on with atomics too, so that a sum that was not cleared starts from NaN."""
+    monkeypatch.setenv("CAUSAL_CONV1D_DETERMINISTIC", "0" if atomics else "1")
+    check(device, shape, layout, torch.float16, width, options=options, weight_dtype=weight_dtype)
 
 
 @pytest.mark.parametrize("shape", [(1, 1, 9), (3, 5, 20), (1, 260, 40), (37, 8, 5)])

@@ -3,11 +3,13 @@
 import pytest
 import torch
 from conv_reference import assert_matches, convolve, random_input
+from torch_checks import assert_identical, assert_in_order_on_a_side_stream, with_gradients
 
 from rocmbuild_kernels import causal_conv1d_fn, causal_conv1d_update, causal_conv1d_varlen_states
 
 
 def inputs(device, layout="channel", shape=(2, 8, 40)):
+    """By default too short for blocks to share a channel, so gradients repeat bit for bit in any mode."""
     tensors = (
         random_input(shape, layout, torch.bfloat16, device),
         torch.randn(shape[1], 4, device=device),
@@ -22,16 +24,6 @@ def prefill_and_step(x, weight, bias):
     step = causal_conv1d_update(x[:, :, 0], state, weight, bias)
     tails = causal_conv1d_varlen_states(x[0].T, torch.arange(0, 21, 10, device=x.device), 3)
     return out, final_states, state, step, tails
-
-
-def with_gradients(function, tensors):
-    results = function(*tensors)
-    gradients = torch.autograd.grad(results[:2], tensors, [result.detach() for result in results[:2]])
-    return [tensor.detach() for tensor in (*results, *gradients)]
-
-
-def assert_identical(actual, expected):
-    torch.testing.assert_close(actual, expected, rtol=0, atol=0)
 
 
 def test_autocast_keeps_float_weights(device):
@@ -75,26 +67,30 @@ def test_graph_replays_on_new_data(device):
 
 @pytest.mark.gpu
 def test_runs_in_order_on_a_side_stream(device):
-    tensors = inputs(device)
-    expected = with_gradients(prefill_and_step, tensors)
-    late = torch.zeros_like(tensors[0])
-    torch.cuda.synchronize()
-    with torch.cuda.stream(torch.cuda.Stream()):
-        torch.cuda._sleep(100_000_000)
-        late.copy_(tensors[0].detach())
-        actual = with_gradients(prefill_and_step, [late.requires_grad_(), *tensors[1:]])
-    torch.cuda.synchronize()
-    assert_identical(actual, expected)
+    assert_in_order_on_a_side_stream(prefill_and_step, inputs(device))
 
 
 @pytest.mark.gpu
 @pytest.mark.parametrize("layout", ["time", "channel"])
-def test_gradients_repeat_bit_for_bit(device, layout):
-    tensors = inputs(device, layout, (4, 512, 3000))
+@pytest.mark.parametrize("switch", ["torch", "variable"])
+def test_deterministic_gradients_repeat_bit_for_bit(device, request, monkeypatch, layout, switch):
+    if switch == "torch":
+        request.getfixturevalue("deterministic")
+    else:
+        monkeypatch.setenv("CAUSAL_CONV1D_DETERMINISTIC", "1")
+    tensors = inputs(device, layout, (4, 64, 30000))
     first = with_gradients(prefill_and_step, tensors)
-    torch.use_deterministic_algorithms(True)  # This also fills fresh memory with NaN.
-    try:
-        for _ in range(3):
-            assert_identical(with_gradients(prefill_and_step, tensors), first)
-    finally:
-        torch.use_deterministic_algorithms(False)
+    for _ in range(3):
+        assert_identical(with_gradients(prefill_and_step, tensors), first)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_the_backward_pass_takes_no_more_than_a_float_filter_of_workspace(device, dtype):
+    x, weight, bias = inputs(device, shape=(4, 1024, 1024))
+    tensors = x, weight.to(dtype), bias.to(dtype)
+    out = causal_conv1d_fn(*tensors)
+    torch.cuda.reset_peak_memory_stats()
+    before = torch.cuda.memory_allocated()
+    gradients = torch.autograd.grad(out, tensors, out.detach())
+    assert torch.cuda.max_memory_allocated() - before <= sum(each.nbytes for each in gradients) + weight.nbytes

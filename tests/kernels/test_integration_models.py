@@ -58,13 +58,13 @@ class Models:
 
 @contextmanager
 def recorded_launches():
-    launches, launch = set(), Entry.__call__
+    launches, launch = set(), Entry.launch
 
     def record(entry, *arguments):
         launches.add((entry._module.rpartition("._")[2], entry._name))
         launch(entry, *arguments)
 
-    with mock.patch.object(Entry, "__call__", record):
+    with mock.patch.object(Entry, "launch", record):
         yield launches
 
 
@@ -78,6 +78,8 @@ def prompts(padding, device):
     ids = torch.randint(2, SIZES["vocab_size"], (BATCH, LENGTH), device=device)
     lengths = torch.tensor([LENGTH, 20, 5] if padding else [LENGTH] * BATCH, device=device)
     mask = torch.arange(LENGTH, device=device) < lengths[:, None]
+    if padding == "middle":
+        return ids, mask.roll(-2, 1)
     return ids, mask.flip(1) if padding == "left" else mask
 
 
@@ -99,7 +101,7 @@ def test_logits_and_gradients(device, name, padding):
 
 
 @pytest.mark.parametrize("name", MODELS)
-@pytest.mark.parametrize("padding", [None, "left"])
+@pytest.mark.parametrize("padding", [None, "left", "middle"])
 def test_greedy_tokens(device, name, padding):
     models = Models(name, torch.float16, device)
     ids, mask = prompts(padding, device)
@@ -156,8 +158,8 @@ import transformers
 transformers.utils.is_flash_attn_2_available()  # It finds the alias, and must bear a missing distribution.
 model = transformers.MambaForCausalLM(transformers.MambaConfig(vocab_size=16, hidden_size=16, num_hidden_layers=1))
 Entry = rocmbuild_kernels._library.Entry
-launch = Entry.__call__
-Entry.__call__ = lambda entry, *arguments: (print(entry._name), launch(entry, *arguments))
+launch = Entry.launch
+Entry.launch = lambda entry, *arguments: (print(entry._name), launch(entry, *arguments))
 model.to(sys.argv[1]).eval()(torch.ones(1, 5, dtype=torch.long, device=sys.argv[1]))
 """
 

@@ -68,7 +68,7 @@ def test_the_most_states(device):
 
 
 def test_segments_of_several_chunks(device, monkeypatch):
-    monkeypatch.setattr(scan_launch, "_cut_time", lambda u, backward: (3, 256))
+    monkeypatch.setattr(scan_launch, "_cut_time", lambda *_, backward: (3, 256))
     monkeypatch.setattr(scan_launch, "_WORTH_WIDENING", 0)
     check(scan_inputs(device, 1, 6, 650, states=3))
 

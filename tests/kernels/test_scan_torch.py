@@ -2,12 +2,12 @@
 
 import pytest
 import torch
-from scan_reference import assert_near, scan_inputs, with_gradients
+from scan_reference import assert_near, reference_scan, scan_inputs, with_gradients
 from test_mamba_inner import block_inputs
 from test_scan_decode import step_inputs
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from rocmbuild_kernels import mamba_inner_fn, scan_launch, selective_scan_fn, selective_state_update
+from rocmbuild_kernels import mamba_inner_fn, scan_eager, scan_launch, selective_scan_fn, selective_state_update
 
 CASES = {
     "scan": (selective_scan_fn, lambda device: scan_inputs(device, 2, 4, 70, states=2)),
@@ -40,6 +40,7 @@ def assert_same_gradients(function, other, inputs):
 )
 def test_an_error_names_the_argument(device, name, spoil):
     function, inputs = case(name, device)
+    function(**inputs)  # What this leaves behind must not let a wrong call through.
     for argument, value in inputs.items():
         if torch.is_tensor(value):
             with pytest.raises((TypeError, ValueError), match=f"^{argument} must"):
@@ -72,9 +73,57 @@ def test_the_last_state_has_no_gradient(device):
     assert out.requires_grad and not state.requires_grad
 
 
-def test_a_second_derivative_is_refused(device):
+def test_a_plan_serves_new_tensors_with_and_without_gradients(device):
+    def planned(**inputs):
+        with torch.no_grad():
+            selective_scan_fn(**inputs)
+        return selective_scan_fn(**inputs)
+
+    for _ in range(2):
+        assert_same_gradients(lambda **given: reference_scan(**given)[0], planned, case("scan", device)[1])
+    assert scan_eager.FORWARD_PLANS.count == scan_eager.BACKWARD_PLANS.count == 1
+
+
+def test_a_plan_is_not_used_for_another_layout(device):
+    function, inputs = case("scan", device)
+    expected = function(**inputs)
+    assert torch.equal(function(**inputs | {"u": inputs["u"].repeat(1, 2, 1)[:, :4]}), expected)
+    assert not torch.equal(function(**inputs | {"delta_softplus": False}), expected)
+    assert not torch.equal(*(function(**inputs | {name: None}) for name in ("D", "delta_bias")))
+    assert not function(**inputs | {"u": torch._efficientzerotensor(2, 4, 70, device=device)}).any()
+    with pytest.raises(TypeError, match=r"^delta must"):
+        function(**inputs | {"delta": None})
+
+
+@pytest.mark.parametrize("pack", [torch.Tensor.contiguous, lambda t: t.t().contiguous().t() if t.dim() == 2 else t])
+def test_hooks_may_change_the_layout_of_saved_tensors(device, pack):
+    def hooked(**inputs):
+        with torch.autograd.graph.saved_tensors_hooks(pack, lambda tensor: tensor):
+            return selective_scan_fn(**inputs)
+
+    inputs = case("scan", device)[1]
+    assert_same_gradients(selective_scan_fn, hooked, inputs | {"z": inputs["z"].repeat(1, 2, 1)[:, :4]})
+
+
+def test_a_gradient_of_zeros_that_has_no_memory(device):
     function, inputs = case("scan", device)
     u = inputs["u"].requires_grad_()
+    assert not torch.autograd.grad(function(**inputs).sgn().sum(), u)[0].any()
+
+
+def test_pending_negations_and_conjugations_are_carried_out(device):
+    function, inputs = case("step", device)
+    negated = torch.complex(inputs["x"], -inputs["x"]).conj().imag
+    assert torch.equal(function(**inputs | {"state": inputs["state"].clone(), "x": negated}), function(**inputs))
+    inputs = scan_inputs(device, 1, 2, 8, states=2, is_complex=True)
+    conjugated = inputs["A"].conj_physical().conj()
+    assert torch.equal(selective_scan_fn(**inputs | {"A": conjugated}), selective_scan_fn(**inputs))
+
+
+@pytest.mark.parametrize("name", ["scan", "block"])
+def test_a_second_derivative_is_refused(device, name):
+    function, inputs = case(name, device)
+    u = next(iter(inputs.values())).requires_grad_()
     (du,) = torch.autograd.grad(function(**inputs).sum(), u, create_graph=True)
     with pytest.raises(NotImplementedError, match="second derivative"):
         du.sum().backward()
@@ -146,14 +195,6 @@ def test_compile_a_step(device, backend):
     out = torch.compile(function, fullgraph=True, backend=backend)(**{**inputs, "state": state})
     assert torch.equal(out, function(**inputs))
     assert torch.equal(state, inputs["state"])
-
-
-@pytest.fixture
-def deterministic():
-    """This mode also fills new tensors with NaN, so it shows any entry that a kernel leaves unwritten."""
-    torch.use_deterministic_algorithms(True)
-    yield
-    torch.use_deterministic_algorithms(False)
 
 
 @pytest.mark.parametrize("slabs", [1, 2])

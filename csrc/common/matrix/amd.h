@@ -43,12 +43,6 @@ DEVICE void pin([[maybe_unused]] Value& value) {
 #endif
 }
 
-// Hides where a value came from, so that work on it stays in the branch that needs it and holds no register elsewhere.
-DEVICE int opaque(int value) {
-  pin(value);
-  return value;
-}
-
 // Kept in the vectors that the matrix instructions take, or the compiler copies registers around each one.
 template <int VectorLength>
 struct AccumulatorOf {

@@ -23,12 +23,6 @@ DEVICE float reduce_row(float value, Combine combine) {
 
 DEVICE bool any_lane(bool condition) { return __any_sync(kAllLanes, condition); }
 
-// Hides where a value came from, so that work on it stays in the branch that needs it and holds no register elsewhere.
-DEVICE int opaque(int value) {
-  asm volatile("" : "+r"(value));
-  return value;
-}
-
 struct Accumulator {
   float values[kLaneElements];
   DEVICE float& operator[](int e) { return values[e]; }

@@ -13,7 +13,8 @@ HALVES = (torch.float16, torch.bfloat16)
 
 def check_leading(name: str, tensor: Tensor, axes: Sequence[str], dtypes: Sequence[torch.dtype] = FLOATS) -> None:
     """Check the tensor that sets a call's device and sizes. `axes` names its dimensions."""
-    _check_kind(name, tensor, dtypes)
+    if not isinstance(tensor, Tensor) or tensor.dtype not in dtypes:
+        raise _wrong_kind(name, tensor, dtypes)
     if not (tensor.is_cuda if DEVICE_TYPE == "cuda" else tensor.is_cpu):
         raise ValueError(f"{name} must be on a {DEVICE_TYPE} device, but is on {tensor.device}")
     if tensor.dim() != len(axes):
@@ -24,13 +25,14 @@ def check_tensor(
     name: str, tensor: Tensor, shape: tuple[int | str, ...], dtypes: Sequence[torch.dtype], device: torch.device
 ) -> None:
     """Check any other tensor. A string in `shape` names a dimension that may have any size."""
-    _check_kind(name, tensor, dtypes)
+    if not isinstance(tensor, Tensor) or tensor.dtype not in dtypes:
+        raise _wrong_kind(name, tensor, dtypes)
     if tensor.device != device:
         raise ValueError(f"{name} must be on {device} with the other arguments, but is on {tensor.device}")
     sizes = tensor.shape
     if len(sizes) == len(shape):
-        for size, wanted in zip(sizes, shape, strict=True):
-            if not isinstance(wanted, str) and size != wanted:
+        for axis, wanted in enumerate(shape):
+            if type(wanted) is not str and sizes[axis] != wanted:
                 break
         else:
             return
@@ -45,8 +47,7 @@ def check_optional(
         check_tensor(name, tensor, shape, dtypes, device)
 
 
-def _check_kind(name: str, tensor: object, dtypes: Sequence[torch.dtype]) -> None:
+def _wrong_kind(name: str, tensor: object, dtypes: Sequence[torch.dtype]) -> TypeError:
     if not isinstance(tensor, Tensor):
-        raise TypeError(f"{name} must be a tensor, but is {type(tensor).__name__}")
-    if tensor.dtype not in dtypes:
-        raise TypeError(f"{name} must have dtype {' or '.join(map(str, dtypes))}, but has {tensor.dtype}")
+        return TypeError(f"{name} must be a tensor, but is {type(tensor).__name__}")
+    return TypeError(f"{name} must have dtype {' or '.join(map(str, dtypes))}, but has {tensor.dtype}")

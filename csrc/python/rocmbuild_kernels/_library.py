@@ -1,13 +1,15 @@
-"""The bridge between torch and the compiled libraries: C entry points, and the torch operators built on them."""
+"""The bridge between torch and the compiled libraries: their C entry points."""
 
 import ctypes
 import importlib
 import os
 import struct
+from array import array
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cached_property
-from typing import ParamSpec, TypeVar, cast
+from itertools import accumulate
+from typing import cast
 
 import torch
 from torch import Tensor
@@ -20,38 +22,42 @@ DEVICE_TYPE = "cpu" if EMULATED else "cuda"
 _DTYPE_CODES = {torch.float32: 0, torch.float16: 1, torch.bfloat16: 2}
 _OTHER_DTYPE = 3
 
-_OPERATORS = torch.library.Library("rocmbuild", "FRAGMENT")  # type: ignore[no-untyped-call]
-
-_P = ParamSpec("_P")
-_R = TypeVar("_R")
-
 
 class Entry:
     """A C function exported with ENTRY_POINT. Its library is loaded on the first call.
 
     `views` and `scalars` mirror the function's argument struct, in which tensors come first. `views` gives each
     tensor's rank, for a `View<rank>`, or 0 for a `Buffer`; `scalars` gives each number's `struct` format code.
+    A tensor may lack its view's second axis, such as that of groups, when the size there is 1.
     """
 
     def __init__(self, library: str, name: str, views: Mapping[str, int], scalars: Mapping[str, str]) -> None:
         self._module = f"{__package__}._{library}"
         self._name = name
-        self._absent = [(0,) * (2 + rank) for rank in views.values()]
+        self._slots = [(rank, (0,) * (2 + rank)) for rank in views.values()]
+        # The index of each tensor's address, among the struct's 64-bit words.
+        self.addresses = [0, *accumulate(2 + rank for rank in views.values())][:-1]
         self._layout = struct.Struct(
             "".join(f"P{1 + rank}q" for rank in views.values()) + "".join(scalars.values()) + "0q"
         )
 
     def __call__(self, tensors: Sequence[Tensor | None], *scalars: float) -> None:
-        """Launch on the device of the first tensor, in torch's current stream there."""
+        self.launch(self.pack(tensors, scalars), tensors)
+
+    def pack(self, tensors: Sequence[Tensor | None], scalars: Sequence[float]) -> bytes:
         fields: list[int] = []
-        for tensor, absent in zip(tensors, self._absent, strict=True):
+        for tensor, (rank, absent) in zip(tensors, self._slots, strict=True):
             if tensor is None:
                 fields += absent
                 continue
             fields += (tensor.data_ptr(), _DTYPE_CODES.get(tensor.dtype, _OTHER_DTYPE))
-            if len(absent) > 2:
-                fields += tensor.stride()
-        arguments = self._layout.pack(*fields, *scalars)
+            if rank:
+                strides = tensor.stride()
+                fields += strides if len(strides) == rank else (strides[0], 0, *strides[1:])
+        return self._layout.pack(*fields, *scalars)
+
+    def launch(self, arguments: bytes, tensors: Sequence[Tensor | None]) -> None:
+        """Launch on the device of the first tensor, in torch's current stream there."""
         if EMULATED:
             with _registered(self._library, tensors):
                 error = self._function(arguments, 0, None)
@@ -83,6 +89,28 @@ class Entry:
         return cast(Callable[[bytes, int, int | None], bytes | None], function)
 
 
+class Repeated:
+    """A call that is packed once. Later calls may differ from the first only in their tensors' addresses.
+
+    A `Buffer` whose dtype no kernel reads may also come and go.
+    """
+
+    def __init__(self, entry: Entry, *scalars: float) -> None:
+        self._entry = entry
+        self._scalars = scalars
+        self._first: bytes | None = None
+
+    def __call__(self, tensors: Sequence[Tensor | None]) -> None:
+        if self._first is None:
+            arguments = self._first = self._entry.pack(tensors, self._scalars)
+        else:
+            words = array("Q", self._first)
+            for index, tensor in zip(self._entry.addresses, tensors, strict=True):
+                words[index] = 0 if tensor is None else tensor.data_ptr()
+            arguments = words.tobytes()
+        self._entry.launch(arguments, tensors)
+
+
 @contextmanager
 def _registered(runtime: ctypes.CDLL, tensors: Sequence[Tensor | None]) -> Iterator[None]:
     """Tell the emulator which memory a kernel may touch, so that it stops at any other access."""
@@ -95,24 +123,3 @@ def _registered(runtime: ctypes.CDLL, tensors: Sequence[Tensor | None]) -> Itera
     finally:
         for address in sizes:
             runtime.hipHostUnregister(ctypes.c_void_p(address))
-
-
-def operator(
-    name: str, mutates: Sequence[str] = (), no_grad: bool = False
-) -> Callable[[Callable[_P, _R]], Callable[_P, _R]]:
-    """Register an annotated function as the torch operator `rocmbuild::name`, and return that operator.
-
-    This is torch.library.custom_op without its Python wrappers, which take longer than a decode step does.
-    Add the rest with torch.library.register_fake and register_autograd. With `no_grad`, autograd does not see the
-    operator, and its results are constants.
-    """
-
-    def register(function: Callable[_P, _R]) -> Callable[_P, _R]:
-        schema = torch.library.infer_schema(function, mutates_args=mutates)
-        _OPERATORS.define(name + schema, tags=(torch.Tag.pt2_compliant_tag, torch.Tag.needs_fixed_stride_order))  # type: ignore[no-untyped-call]
-        _OPERATORS.impl(name, function, DEVICE_TYPE.upper())  # type: ignore[no-untyped-call]
-        if no_grad:
-            _OPERATORS.impl(name, torch.library.fallthrough_kernel, "Autograd")  # type: ignore[no-untyped-call]
-        return cast(Callable[_P, _R], getattr(torch.ops.rocmbuild, name).default)
-
-    return register

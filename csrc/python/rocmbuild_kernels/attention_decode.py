@@ -2,11 +2,10 @@
 
 from collections.abc import Sequence
 
-import torch
 from torch import Tensor
 
 from ._checks import FLOATS, HALVES, check_leading, check_optional, check_tensor
-from ._library import operator
+from ._operators import operator
 from .attention_checks import INDEX, autocast, check_block_table, check_keys, checked_scoring, checked_slopes, integer
 from .attention_launch import APPEND, MAX_SPLITS, Problem, new_results, run_forward
 
@@ -183,5 +182,5 @@ def _decode(
     return run_forward(problem, splits)
 
 
-torch.library.register_fake("rocmbuild::attention_append", _new_rotated)
-torch.library.register_fake("rocmbuild::attention_decode", lambda q, *_: new_results(q))
+_append.register_fake(_new_rotated)
+_decode.register_fake(lambda q, *_: new_results(q))

@@ -2,10 +2,9 @@
 
 from typing import Any
 
-import torch
 from torch import Tensor
 
-from ._library import operator
+from ._operators import operator
 from .attention_launch import PROBABILITIES, Problem, new_results, run_backward, run_forward
 
 # Each operator ends in the leading fields of a Problem, of which this many are tensors.
@@ -114,12 +113,8 @@ def _differentiate(ctx: Any, dout: Tensor | None, _dlse: Tensor | None) -> tuple
     return (*gradients, *[None] * (len(inputs) - len(gradients)))
 
 
-def _refuse_second_derivative(_ctx: Any, *_gradients: Tensor) -> None:
-    raise NotImplementedError("attention has no second derivative")
-
-
-torch.library.register_fake("rocmbuild::attention", lambda q, *_: new_results(q))
-torch.library.register_fake("rocmbuild::attention_backward", _fake_backward)
-torch.library.register_fake("rocmbuild::attention_probabilities", lambda _, *rest: _new_probabilities(Problem(*rest)))
-torch.library.register_autograd("rocmbuild::attention", _differentiate, setup_context=_save)
-torch.library.register_autograd("rocmbuild::attention_backward", _refuse_second_derivative)
+attention.register_fake(lambda q, *_: new_results(q))
+_attention_backward.register_fake(_fake_backward)
+attention_probabilities.register_fake(lambda _, *rest: _new_probabilities(Problem(*rest)))
+attention.register_autograd(_differentiate, _save)
+_attention_backward.refuse_gradients("attention")

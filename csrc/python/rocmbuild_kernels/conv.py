@@ -1,25 +1,29 @@
 """Causal depthwise conv1d over whole sequences, with its gradient."""
 
 import functools
+import os
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from ._checks import FLOATS, check_leading, check_optional, check_tensor
-from ._library import EMULATED, Entry, operator
+from ._library import EMULATED, Entry
+from ._operators import operator
 
 # Conv in causal_conv1d/conv.h.
 _INPUTS = {"x": 3, "weight": 0, "bias": 0, "seq_idx": 2, "initial_states": 3}
 _OUTPUTS = {"out": 3, "final_states": 3}
-_GRADIENTS = {"dout": 3, "dfinal_states": 3, "dx": 3, "dinitial_states": 3, "dweight": 0, "dbias": 0, "partial_sums": 0}
+_GRADIENTS = {"dout": 3, "dfinal_states": 3, "dx": 3, "dinitial_states": 3, "dweight": 0, "dbias": 0, "workspace": 0}
 _VIEWS = _INPUTS | _OUTPUTS | _GRADIENTS
-_SCALARS = dict.fromkeys(("batch", "channels", "length", "width", "silu", "parts"), "i")
+_SCALARS = dict.fromkeys(("parts", "deterministic", "narrow", "batch", "channels", "length", "width", "silu"), "i")
 _FORWARD = Entry("conv", "conv_forward", _VIEWS, _SCALARS)
 _BACKWARD = Entry("conv", "conv_backward", _VIEWS, _SCALARS)
 _NO_GRADIENTS = (None,) * len(_GRADIENTS)
-_COEFFICIENTS = 5  # Four taps and the bias.
+_TAPS = 4
+_COEFFICIENTS = _TAPS + 1  # With the bias.
 _CHANNELS_PER_LANE = 4
+_MOST_NARROW_STEPS = 1024
 
 # Offsets have 64 bits, but an index along one axis has 32.
 _LONGEST_AXIS = 2**30
@@ -117,6 +121,11 @@ def _forward_parts(x: Tensor) -> int:
     return max(1, min(x.shape[0] * x.shape[2] // steps_per_block, 65535))
 
 
+def _suits_narrow_blocks(x: Tensor) -> bool:
+    """They read memory less well, but save the two launches that adding up shares takes."""
+    return _is_channel_last(x) and 32 < x.shape[0] * x.shape[2] <= _MOST_NARROW_STEPS and x.numel() <= 2**22
+
+
 def _backward_parts(x: Tensor) -> int:
     """Each block leaves a share of the filter's gradient to add up, so use just enough to fill the GPU once."""
     batch, channels, length = x.shape
@@ -136,6 +145,19 @@ def _resident_blocks(device: torch.device) -> tuple[int, int]:
     properties = torch.cuda.get_device_properties(device)
     per_unit = 3 if torch.version.hip is None else 2 if properties.warp_size == 64 else 5
     return per_unit * properties.multi_processor_count, properties.warp_size
+
+
+def _workspace(weight: Tensor, parts: int, deterministic: bool) -> Tensor | None:
+    """Where the parts' shares of the filter's gradient meet. See conv.h."""
+    if deterministic:
+        return weight.new_empty((parts, _COEFFICIENTS, weight.shape[0]), dtype=torch.float32)
+    return None if weight.dtype == torch.float32 else weight.new_empty(weight.shape, dtype=torch.float32)
+
+
+def _is_deterministic() -> bool:
+    """As upstream has it, its own variable overrides torch's mode."""
+    choice = os.environ.get("CAUSAL_CONV1D_DETERMINISTIC", "")[:1]
+    return choice == "1" if choice in ("0", "1") else torch.are_deterministic_algorithms_enabled()
 
 
 def _forward_outputs(
@@ -166,7 +188,7 @@ def forward(
     x = _in_layout_of(x, x)
     results = (out, final_states if return_final_states else None)
     tensors = (x, *contiguous_filter(weight, bias), seq_idx, initial_states, *results, *_NO_GRADIENTS)
-    _FORWARD(tensors, *x.shape, weight.shape[1], silu, _forward_parts(x))
+    _FORWARD(tensors, _forward_parts(x), False, False, *x.shape, weight.shape[1], silu)
     return out, final_states
 
 
@@ -183,7 +205,7 @@ def _backward_outputs(
 ) -> tuple[Tensor, Tensor, Tensor]:
     batch, channels, _ = x.shape
     dinitial_states = empty_channel_last(x, batch, channels, 0 if initial_states is None else weight.shape[1] - 1)
-    return weight.new_empty(weight.shape), weight.new_empty(channels), dinitial_states
+    return weight.new_empty(weight.shape), weight.new_empty(0 if bias is None else channels), dinitial_states
 
 
 @operator("causal_conv1d_backward", mutates=["dx"])
@@ -203,11 +225,12 @@ def backward(
         dout, dfinal_states, dx, x, weight, bias, seq_idx, initial_states, silu
     )
     x, dout = _in_layout_of(x, x), _in_layout_of(x, dout)
-    parts = _backward_parts(x)
-    partial_sums = x.new_empty((parts, _COEFFICIENTS, x.shape[1]), dtype=torch.float32) if parts > 1 else None
-    results = (dx, None if initial_states is None else dinitial, dweight, dbias, partial_sums)
+    narrow = seq_idx is None and weight.shape[1] == _TAPS and _suits_narrow_blocks(x)
+    parts, deterministic = 1 if narrow else _backward_parts(x), _is_deterministic()
+    workspace = _workspace(weight, parts, deterministic) if parts > 1 else None
+    results = (dx, None if initial_states is None else dinitial, dweight, None if bias is None else dbias)
     tensors = (x, *contiguous_filter(weight, bias), seq_idx, initial_states, None, None, dout, dfinal_states, *results)
-    _BACKWARD(tensors, *x.shape, weight.shape[1], silu, parts)
+    _BACKWARD((*tensors, workspace), parts, deterministic, narrow, *x.shape, weight.shape[1], silu)
     return dweight, dbias, dinitial
 
 
@@ -225,6 +248,6 @@ def _gradients(ctx: Any, dout: Tensor, dfinal_states: Tensor) -> tuple[Tensor | 
     return dx, dweight, None if bias is None else dbias, None, None if initial_states is None else dinitial, None, None
 
 
-torch.library.register_fake("rocmbuild::causal_conv1d", _forward_outputs)
-torch.library.register_fake("rocmbuild::causal_conv1d_backward", _backward_outputs)
-torch.library.register_autograd("rocmbuild::causal_conv1d", _gradients, setup_context=_save)
+forward.register_fake(_forward_outputs)
+backward.register_fake(_backward_outputs)
+forward.register_autograd(_gradients, _save)

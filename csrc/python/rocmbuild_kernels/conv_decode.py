@@ -4,7 +4,8 @@ import torch
 from torch import Tensor
 
 from ._checks import check_leading, check_optional, check_tensor
-from ._library import Entry, operator
+from ._library import Entry
+from ._operators import operator
 from .conv import check_filter, contiguous_filter, empty_channel_last, uses_silu
 
 # Update and Tails in causal_conv1d/decode.hip.
@@ -105,5 +106,5 @@ def _varlen_states(x: Tensor, cu_seqlens: Tensor, state_len: int) -> Tensor:
     return states
 
 
-torch.library.register_fake("rocmbuild::causal_conv1d_update", lambda x, *_: torch.empty_like(x))
-torch.library.register_fake("rocmbuild::causal_conv1d_varlen_states", _empty_states)
+_update.register_fake(lambda x, *_: torch.empty_like(x))
+_varlen_states.register_fake(_empty_states)

@@ -3,13 +3,15 @@
 Sequences are laid out channels first, so that each projection and its gradient is one matrix product with no copy.
 """
 
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 from . import conv
-from ._library import DEVICE_TYPE, operator
+from ._library import DEVICE_TYPE
+from ._operators import needs_gradients, operator, with_gaps
 from .scan_launch import (
     Inputs,
     empty_checkpoints,
@@ -50,18 +52,22 @@ class _Block(NamedTuple):
     def coefficients(self, features: Tensor) -> tuple[Tensor, Tensor]:
         """View the rows of the features that are B and C as the scan takes them."""
         rank, states = self.delta_weight.shape[1], self.A.shape[1]
-        rows = self.sequences(features).unsqueeze(1)
-        return rows[:, :, rank : rank + states], rows[:, :, -states:]
+        rows = self.sequences(features)
+        return rows[:, rank : rank + states], rows[:, -states:]
 
     def scan_inputs(self, x: Tensor, delta: Tensor, features: Tensor) -> Inputs:
         B, C = self.coefficients(features)
         return Inputs(x, self.sequences(delta), self.A, B, C, None, self.D, self.xz[:, x.shape[1] :], self.delta_bias)
 
 
+def _without_autocast() -> AbstractContextManager[object]:
+    return torch.autocast(DEVICE_TYPE, enabled=False) if torch.is_autocast_enabled(DEVICE_TYPE) else nullcontext()
+
+
 def fused_block(*arguments: Any) -> Tensor:
     """Take the checked tensors of a _Block, then `softplus`, then whether to keep the convolution and delta."""
     *tensors, softplus, keeps = arguments
-    training = torch.is_grad_enabled() and any(tensor is not None and tensor.requires_grad for tensor in tensors)
+    training = needs_gradients(tensors)
     return _forward(*tensors, softplus, training, training and keeps)[0]  # type: ignore[call-arg]
 
 
@@ -84,7 +90,7 @@ def _forward(
     """Return the output, then what the backward pass needs: features, checkpoints, and x and delta if kept."""
     xz = with_contiguous_time(xz)
     block = _Block(xz, conv_weight, conv_bias, x_weight, delta_weight, out_weight, out_bias, A, D, delta_bias)
-    with torch.autocast(DEVICE_TYPE, enabled=False):
+    with _without_autocast():
         x = block.convolve().contiguous()
         features = torch.bmm(x_weight.expand(len(x), -1, -1), x).transpose(0, 1).flatten(1).contiguous()
         delta = block.project_delta(features)
@@ -111,7 +117,16 @@ def _fake_forward(*arguments: Any) -> tuple[Tensor, ...]:
 
 @operator("mamba_inner_backward")
 def _backward(
-    tensors: list[Tensor | None],
+    xz: Tensor,
+    conv_weight: Tensor,
+    conv_bias: Tensor | None,
+    x_weight: Tensor,
+    delta_weight: Tensor,
+    out_weight: Tensor,
+    out_bias: Tensor | None,
+    A: Tensor,
+    D: Tensor | None,
+    delta_bias: Tensor | None,
     features: Tensor,
     checkpoints: Tensor,
     x: Tensor | None,
@@ -120,15 +135,15 @@ def _backward(
     dout: Tensor,
 ) -> list[Tensor]:
     """Return the gradient of each tensor of a _Block that was given."""
-    block = _Block._make(tensors)
-    block = block._replace(xz=with_contiguous_time(block.xz))
-    channels, rank = block.delta_weight.shape
-    with torch.autocast(DEVICE_TYPE, enabled=False):
+    xz = with_contiguous_time(xz)
+    block = _Block(xz, conv_weight, conv_bias, x_weight, delta_weight, out_weight, out_bias, A, D, delta_bias)
+    channels, rank = delta_weight.shape
+    with _without_autocast():
         x = block.convolve() if x is None else x
         inputs = block.scan_inputs(x, block.project_delta(features) if delta is None else delta, features)
         dout = dout.flatten(0, 1)
-        dy = block.out_weight.t() @ dout.t()
-        y, dx, dxz = torch.empty_like(dy), torch.empty_like(dy), empty_sequences(block.xz)
+        dy = out_weight.t() @ dout.t()
+        y, dx, dxz = torch.empty_like(dy), torch.empty_like(dy), empty_sequences(xz)
         grads = empty_gradients(inputs, du=block.sequences(dx), dz=dxz[:, channels:])
         launch_backward(inputs, softplus, checkpoints, block.sequences(dy), grads, out=block.sequences(y))
         del inputs, dy
@@ -137,22 +152,22 @@ def _backward(
 
         ddelta = grads.delta.transpose(0, 1).flatten(1)
         dfeatures = torch.zeros_like(features)
-        dfeatures[:rank] = block.delta_weight.t() @ ddelta
+        dfeatures[:rank] = delta_weight.t() @ ddelta
         dB, dC = block.coefficients(dfeatures)
         dB.copy_(grads.B)
         dC.copy_(grads.C)
         ddelta_weight = ddelta @ features[:rank].t()
         dx_weight = torch.bmm(block.sequences(dfeatures), x.transpose(1, 2)).sum(0)
-        dx.addmm_(block.x_weight.t(), dfeatures)
-        filters = block.conv_weight, block.conv_bias
+        dx.addmm_(x_weight.t(), dfeatures)
+        filters = conv_weight, conv_bias
         dfilters = conv.backward(block.sequences(dx), None, dxz[:, :channels], block.raw_x, *filters, None, None, True)
-        dprojections = dx_weight, ddelta_weight, dout_weight, dout.sum(0)
+        dprojections = dx_weight, ddelta_weight, dout_weight, None if out_bias is None else dout.sum(0)
     results = (dxz, *dfilters[:2], *dprojections, grads.A, grads.D, grads.delta_bias)
-    return [grad for tensor, grad in zip(block, results, strict=True) if tensor is not None]
+    return [grad for tensor, grad in zip(block, results, strict=True) if tensor is not None and grad is not None]
 
 
-def _fake_backward(tensors: list[Any], *_: Any) -> list[Tensor]:
-    xz, *parameters = (tensor for tensor in tensors if tensor is not None)
+def _fake_backward(*arguments: Any) -> list[Tensor]:
+    xz, *parameters = (tensor for tensor in arguments[: len(_Block._fields)] if tensor is not None)
     return [empty_sequences(with_contiguous_time(xz)), *(tensor.new_empty(tensor.shape) for tensor in parameters)]
 
 
@@ -171,10 +186,11 @@ def _gradients(ctx: Any, dout: Tensor | None, *_: Tensor | None) -> tuple[Tensor
         checkpoints = _forward(*tensors, ctx.softplus, True, False)[2]  # type: ignore[call-arg]
     if not ctx.keeps:
         x = delta = None
-    grads = iter(_backward(tensors, features, checkpoints, x, delta, ctx.softplus, dout))
-    return *(None if tensor is None else next(grads) for tensor in tensors), None, None, None
+    grads = _backward(*tensors, features, checkpoints, x, delta, ctx.softplus, dout)  # type: ignore[call-arg]
+    return *with_gaps(grads, tensors), None, None, None
 
 
-torch.library.register_fake("rocmbuild::mamba_inner", _fake_forward)
-torch.library.register_fake("rocmbuild::mamba_inner_backward", _fake_backward)
-torch.library.register_autograd("rocmbuild::mamba_inner", _gradients, setup_context=_save)
+_forward.register_fake(_fake_forward)
+_backward.register_fake(_fake_backward)
+_forward.register_autograd(_gradients, _save)
+_backward.refuse_gradients("mamba_inner_fn")

@@ -5,6 +5,7 @@ import math
 import torch
 from torch import Tensor
 
+from . import scan_eager
 from ._checks import check_leading, check_optional, check_tensor
 from .scan_launch import Inputs, with_contiguous_time
 from .scan_operator import scan
@@ -40,21 +41,32 @@ def selective_scan_fn(
         delta_softplus: pass Δ through softplus.
         return_last_state: also return the last x, as (batch, dim, dstate). It has no gradient.
     """
-    check_leading("u", u, ("batch", "dim", "seqlen"))
-    shape, device = tuple(u.shape), u.device
-    check_tensor("delta", delta, shape, (u.dtype,), device)
-    check_optional("z", z, shape, (u.dtype,), device)
-    check_parameters("u", u, A, D, delta_bias)
-    check_coefficients("B", B, u, A, (u.dtype,))
-    check_coefficients("C", C, u, A, (u.dtype,))
+    given, softplus = Inputs(u, delta, A, B, C, None, D, z, delta_bias), bool(delta_softplus)
+    plan = scan_eager.FORWARD_PLANS.find(given, softplus)
+    if plan is None:
+        _check(given)
+        plan = scan_eager.new_plan(given, softplus) if _is_usual(A, B, C) else None
+    if plan is not None:
+        return scan_eager.run(plan, given, return_last_state)
 
-    inputs = to_kernel_form(u, delta, A, B, C, D, z, delta_bias)
-    out, last_state = scan(inputs, bool(delta_softplus))
+    inputs = _to_kernel_form(given)
+    out, last_state = scan(inputs, softplus)
     if inputs.weight is not None:
         out = out.to(u.dtype)
     if not return_last_state:
         return out
     return out, last_state * B.detach() if B.dim() == 2 else last_state
+
+
+def _check(given: Inputs) -> None:
+    u, delta, A, B, C, _, D, z, delta_bias = given
+    check_leading("u", u, ("batch", "dim", "seqlen"))
+    shape, dtypes, device = u.shape, (u.dtype,), u.device
+    check_tensor("delta", delta, shape, dtypes, device)
+    check_optional("z", z, shape, dtypes, device)
+    check_parameters("u", u, A, D, delta_bias)
+    check_coefficients("B", B, u, A, dtypes)
+    check_coefficients("C", C, u, A, dtypes)
 
 
 def check_parameters(name: str, u: Tensor, A: Tensor, D: Tensor | None, delta_bias: Tensor | None) -> None:
@@ -81,17 +93,24 @@ def check_coefficients(name: str, tensor: Tensor, u: Tensor, A: Tensor, dtypes: 
         raise ValueError(f"{name} has {tensor.shape[1]} groups, which must divide the {channels} channels")
 
 
-def to_kernel_form(
-    u: Tensor,
-    delta: Tensor,
-    A: Tensor,
-    B: Tensor,
-    C: Tensor,
-    D: Tensor | None,
-    z: Tensor | None,
-    delta_bias: Tensor | None,
-) -> Inputs:
-    """Restate a checked scan in the one form that the kernels take, by steps that autograd can follow.
+def _is_usual(A: Tensor, B: Tensor, C: Tensor) -> bool:
+    """Whether A is real, and B and C vary in time and have the same groups."""
+    return not A.is_complex() and B.dim() > 2 and B.shape == C.shape
+
+
+def _to_kernel_form(given: Inputs) -> Inputs:
+    """Restate a checked scan in the one form that the kernels take, by steps that autograd can follow."""
+    u, delta, A, B, C, weight, D, z, delta_bias = given
+    if not _is_usual(A, B, C):
+        A, B, C, weight = _weighted(u, A, B, C)
+    if weight is not None:
+        u, delta, B, C, z = u.float(), delta.float(), B.float(), C.float(), None if z is None else z.float()
+    u, delta, B, C = map(with_contiguous_time, (u, delta, B, C))
+    return Inputs(u, delta, A, B, C, weight, D, None if z is None else with_contiguous_time(z), delta_bias)
+
+
+def _weighted(u: Tensor, A: Tensor, B: Tensor, C: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor | None]:
+    """Return A, a B and a C that vary in time and have the same groups, and the weight if one is needed.
 
     The scan is linear in B and in C, so a constant one becomes a factor of the weight, and ones take its place.
     """
@@ -105,10 +124,7 @@ def to_kernel_form(
         B, C = (
             tensor.unsqueeze(2).expand(-1, -1, groups // tensor.shape[1], -1, -1).flatten(1, 2) for tensor in (B, C)
         )
-    if weight is not None:
-        u, delta, B, C, z = u.float(), delta.float(), B.float(), C.float(), None if z is None else z.float()
-    u, delta, B, C = (with_contiguous_time(tensor) for tensor in (u, delta, B, C))
-    return Inputs(u, delta, A, B, C, weight, D, None if z is None else with_contiguous_time(z), delta_bias)
+    return A.resolve_conj(), B, C, weight
 
 
 def _varying(tensor: Tensor, u: Tensor, A: Tensor) -> Tensor:

@@ -4,25 +4,13 @@ import torch
 from torch import Tensor
 
 from ._checks import FLOATS, check_leading, check_optional, check_tensor
-from ._library import Entry, operator
+from ._library import Entry
+from ._operators import operator
 
 # Arguments in selective_scan/update.hip.
 _RANKS = {"state": 3, "x": 2, "dt": 2, "z": 2, "out": 2, "A": 2, "B": 2, "C": 2, "D": 1, "dt_bias": 1}
-_SIZES = dict.fromkeys(
-    (
-        "batch",
-        "heads",
-        "head_size",
-        "states",
-        "heads_per_group",
-        "row_count",
-        "softplus",
-        "wide_rows",
-        "lane_bits",
-        "blocks",
-    ),
-    "i",
-)
+_SHAPE = ("batch", "heads", "head_size", "states", "heads_per_group", "row_count")
+_SIZES = dict.fromkeys((*_SHAPE, "softplus", "wide_rows", "lane_bits", "blocks"), "i")
 _UPDATE = Entry("scan", "selective_state_update", {**_RANKS, "rows": 1}, _SIZES)
 _UPDATE_HEADS = Entry(
     "scan", "selective_state_update_heads", {**{name: rank + 1 for name, rank in _RANKS.items()}, "rows": 1}, _SIZES
@@ -104,4 +92,4 @@ def _update(
     return out
 
 
-torch.library.register_fake("rocmbuild::selective_state_update", lambda state, x, *_: torch.empty_like(x))
+_update.register_fake(lambda state, x, *_: torch.empty_like(x))

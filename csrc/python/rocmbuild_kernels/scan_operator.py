@@ -1,40 +1,19 @@
-"""The scan as a torch operator with a gradient, and a shorter way to the same kernels for plain eager calls."""
+"""The scan as a torch operator with a gradient."""
 
-from collections.abc import Callable, Iterable
 from typing import Any
 
-import torch
 from torch import Tensor
 
-from ._library import operator
+from ._operators import needs_gradients, operator, with_gaps
 from .scan_launch import Inputs, empty_checkpoints, empty_gradients, empty_sequences, launch_backward, launch_forward
-
-_PLAIN_TYPES = (Tensor, torch.nn.Parameter, type(None))
 
 
 def scan(inputs: Inputs, softplus: bool) -> tuple[Tensor, Tensor]:
     """Return the output and the last state. Nothing is checked."""
-    training = torch.is_grad_enabled() and any(tensor is not None and tensor.requires_grad for tensor in inputs)
-    forward: Callable[..., tuple[Tensor, Tensor, Tensor]] = _forward_operator
-    if inputs.weight is None and _is_unobserved(inputs):
-        forward = _EagerScan.apply if training else _forward
-    return forward(*inputs, softplus, training)[:2]
+    return _forward(*inputs, softplus, needs_gradients(inputs))[:2]
 
 
-def _is_unobserved(tensors: Iterable[Tensor | None]) -> bool:
-    """Whether no tracer, mode or tensor subclass needs to see the operator.
-
-    The dispatcher's Python layers take several times as long as a short scan does, so it is worth going round them.
-    """
-    return not (
-        torch.compiler.is_compiling()
-        or torch._C._len_torch_dispatch_stack()
-        or torch._C._is_torch_function_mode_enabled()
-        or torch._C._are_functorch_transforms_active()
-        or torch._C._is_tracing()
-    ) and all(type(tensor) in _PLAIN_TYPES for tensor in tensors)
-
-
+@operator("selective_scan")
 def _forward(
     u: Tensor,
     delta: Tensor,
@@ -58,7 +37,8 @@ def _fake_forward(u: Tensor, delta: Tensor, A: Tensor, *rest: Any) -> tuple[Tens
     return empty_sequences(delta), A.new_empty((u.shape[0], *A.shape)), empty_checkpoints(u, A, rest[-1])
 
 
-def _backward(
+@operator("selective_scan_backward")
+def backward_operator(
     u: Tensor,
     delta: Tensor,
     A: Tensor,
@@ -72,14 +52,15 @@ def _backward(
     checkpoints: Tensor,
     dout: Tensor,
 ) -> list[Tensor]:
+    """Return the gradient of each input that was given."""
     inputs = Inputs(u, delta, A, B, C, weight, D, z, delta_bias)
     grads = empty_gradients(inputs)
     launch_backward(inputs, softplus, checkpoints, dout, grads)
-    return list(grads)
+    return [grad for grad in grads if grad is not None]
 
 
 def _fake_backward(*arguments: Any) -> list[Tensor]:
-    return list(empty_gradients(Inputs(*arguments[: len(Inputs._fields)])))
+    return [grad for grad in empty_gradients(Inputs(*arguments[: len(Inputs._fields)])) if grad is not None]
 
 
 def _save(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor, Tensor]) -> None:
@@ -94,31 +75,12 @@ def _gradients(ctx: Any, dout: Tensor | None, *_: Tensor | None) -> tuple[Tensor
     *tensors, checkpoints = ctx.saved_tensors
     if dout is None:
         return (None,) * (len(tensors) + 2)
-    inputs = Inputs(*tensors)
     if not ctx.has_checkpoints:  # A graph that was traced without gradients, and is now run with them.
-        checkpoints = _forward_operator(*inputs, ctx.softplus, True)[2]
-    direct = inputs.weight is None and not torch.is_grad_enabled() and _is_unobserved((*inputs, dout))
-    grads = (_backward if direct else _backward_operator)(*inputs, ctx.softplus, checkpoints, dout)
-    return *(None if tensor is None else grad for tensor, grad in zip(inputs, grads, strict=True)), None, None
+        checkpoints = _forward(*tensors, ctx.softplus, True)[2]  # type: ignore[call-arg]
+    return *with_gaps(backward_operator(*tensors, ctx.softplus, checkpoints, dout), tensors), None, None  # type: ignore[call-arg]
 
 
-def _refuse_second_derivative(*_: Any) -> None:
-    raise NotImplementedError("the selective scan has no second derivative")
-
-
-class _EagerScan(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, *inputs: Any) -> tuple[Tensor, Tensor, Tensor]:
-        output = _forward(*inputs)
-        _save(ctx, inputs, output)
-        return output
-
-    backward = staticmethod(_gradients)
-
-
-_forward_operator = operator("selective_scan")(_forward)
-_backward_operator = operator("selective_scan_backward")(_backward)
-torch.library.register_fake("rocmbuild::selective_scan", _fake_forward)
-torch.library.register_fake("rocmbuild::selective_scan_backward", _fake_backward)
-torch.library.register_autograd("rocmbuild::selective_scan", _gradients, setup_context=_save)
-torch.library.register_autograd("rocmbuild::selective_scan_backward", _refuse_second_derivative)
+_forward.register_fake(_fake_forward)
+_forward.register_autograd(_gradients, _save)
+backward_operator.register_fake(_fake_backward)
+backward_operator.refuse_gradients("the selective scan")

@@ -45,7 +45,7 @@ def causal_conv1d_bwd_function(
         initial_states = x.new_zeros(state_shape)
     dx = torch.empty_like(x) if dx is None else dx
     dweight, dbias, dinitial_states = conv.backward(
-        dout, dfinal_states, dx, x, weight, bias, seq_idx, initial_states, silu_activation
+        dout, dfinal_states, dx, x, weight, bias, seq_idx, initial_states, bool(silu_activation)
     )
     return dx, dweight, None if bias is None else dbias, dinitial_states if return_dinitial_states else None
 

@@ -3,7 +3,7 @@
 import inspect
 import sys
 from collections.abc import Callable, Collection
-from typing import Any, cast
+from typing import Any, NamedTuple, TypeVar, cast
 
 import torch
 import torch.nn.functional as F
@@ -11,11 +11,19 @@ from torch import Tensor
 from transformers import AttentionInterface, AttentionMaskInterface, integrations
 from transformers.masking_utils import flash_attention_mask
 
+from .._operators import needs_gradients
 from ..attention import flash_attn_func, flash_attn_varlen_func
+from ..attention_decode import flash_attn_with_kvcache
 from .padding import locate_tokens, pad_input
 
 # transformers would take a name with "flash" in it for a kernel to download.
 ATTENTION_NAME = "rocmbuild"
+
+# Reading a mask waits for the GPU. key_mask makes a new mask for each pass through a model, and under this attribute
+# the first layer leaves what it read for the others.
+_READINGS = "_rocmbuild_readings"
+
+_T = TypeVar("_T")
 
 # The globals through which modeling files call a kernel, each with upstream's function and package.
 _MODEL_GLOBALS = {
@@ -50,8 +58,12 @@ def register_attention() -> None:
 def key_mask(**arguments: Any) -> Tensor | None:
     """Which keys count, as (batch, keys), or None for all of them. Keys beyond its width do not count."""
     if arguments.get("attention_mask") is None and (filled := _filled_slots(**arguments)):
-        return torch.ones(arguments["batch_size"], filled, dtype=torch.bool, device=arguments.get("device"))
-    return cast(Tensor | None, flash_attention_mask(**arguments))
+        mask = torch.ones(arguments["batch_size"], filled, dtype=torch.bool, device=arguments.get("device"))
+    else:
+        mask = flash_attention_mask(**arguments)
+    if mask is not None and not torch.compiler.is_compiling():
+        setattr(mask, _READINGS, {})
+    return cast(Tensor | None, mask)
 
 
 def _filled_slots(
@@ -99,12 +111,12 @@ def attention_forward(
         "softcap": softcap or 0.0,
     }
     if attention_mask is not None:
-        out = _attend_padded(q, k, v, attention_mask.bool(), options)
+        out = _attend_padded(q, k, v, attention_mask, options)
     elif packing := _packing(q, k, kwargs):
         out = _attend_packed(q.flatten(0, 1), k.flatten(0, 1), v.flatten(0, 1), *packing, **options).view_as(q)
     else:
         out = _attend(q, k, v, **options)
-    return out[..., : value.shape[3]], None
+    return out if out.shape[3] == value.shape[3] else out[..., : value.shape[3]], None
 
 
 # Their result is one tensor unless probabilities are asked for.
@@ -121,16 +133,50 @@ def _refuse_unsupported(attention_mask: Tensor | None, kwargs: dict[str, Any]) -
             raise NotImplementedError(f"rocmbuild's attention has no {name}: {fix}")
 
 
+class _Tokens(NamedTuple):
+    """The tokens that a (batch, seqlen) mask keeps."""
+
+    indices: Tensor
+    places: tuple[Tensor, Tensor]  # The same as rows and columns.
+    cu_seqlens: Tensor
+
+    @classmethod
+    def of(cls, mask: Tensor) -> "_Tokens":
+        indices, cu_seqlens = locate_tokens(mask)
+        return cls(indices, (indices // mask.shape[1], indices % mask.shape[1]), cu_seqlens)
+
+
 def _attend_padded(q: Tensor, k: Tensor, v: Tensor, mask: Tensor, options: dict[str, Any]) -> Tensor:
-    batch, queries = q.shape[:2]
-    keys = mask.shape[1]  # A static cache is longer than what it holds so far.
+    batch, length = q.shape[:2]
+    filled = mask.shape[1]  # A static cache is longer than what it holds so far.
+    is_step = length == 1 and not options["dropout_p"] and not needs_gradients((q, k, v))
+    if is_step and (padding := _once(_left_padding, mask)) is not None:
+        scoring = {name: value for name, value in options.items() if name != "dropout_p"}
+        return cast(Tensor, flash_attn_with_kvcache(q, k, v, cache_seqlens=filled, cache_leftpad=padding, **scoring))
+
     # Where position matters the queries are the last keys. Otherwise they may come from another sequence.
-    by_position = options["causal"] or options["window_size"] != (-1, -1)
-    q_indices, cu_q = locate_tokens(mask[:, -queries:] if by_position else mask.new_ones(batch, queries))
-    k_indices, cu_k = locate_tokens(mask)
-    rows, columns = k_indices // keys, k_indices % keys
-    packed = q[q_indices // queries, q_indices % queries], k[rows, columns], v[rows, columns]
-    return pad_input(_attend_packed(*packed, cu_q, cu_k, queries, keys, **options), q_indices, batch, queries)
+    by_position = bool(options["causal"]) or options["window_size"] != (-1, -1)
+    queries, keys = _once(_queries_and_keys, mask, length, by_position)
+    packed = q[queries.places], k[keys.places], v[keys.places]
+    out = _attend_packed(*packed, queries.cu_seqlens, keys.cu_seqlens, length, filled, **options)
+    return pad_input(out, queries.indices, batch, length)
+
+
+def _once(read: Callable[..., _T], mask: Tensor, *arguments: int) -> _T:
+    """read(mask, *arguments), or what it gave an earlier layer."""
+    readings: dict[object, _T] = {} if torch.compiler.is_compiling() else getattr(mask, _READINGS, {})
+    if (read, arguments) not in readings:
+        readings[read, arguments] = read(mask.bool(), *arguments)
+    return readings[read, arguments]
+
+
+def _left_padding(mask: Tensor) -> Tensor | None:
+    """How many keys each row skips, if they all come first. A decode step then reads the cache where it lies."""
+    return (~mask).sum(1, dtype=torch.int32) if (mask[:, :-1] <= mask[:, 1:]).all() else None
+
+
+def _queries_and_keys(mask: Tensor, length: int, by_position: bool) -> tuple[_Tokens, _Tokens]:
+    return _Tokens.of(mask[:, -length:] if by_position else mask.new_ones(len(mask), length)), _Tokens.of(mask)
 
 
 def _packing(q: Tensor, k: Tensor, kwargs: dict[str, Any]) -> tuple[Tensor, Tensor, int, int] | None:
