@@ -2,7 +2,9 @@
 
 import json
 import re
+import socket
 import subprocess
+import sys
 import zipfile
 from pathlib import Path
 
@@ -38,6 +40,21 @@ def library_bytes(result):
         return wheel.read(next(name for name in wheel.namelist() if name.endswith(".so")))
 
 
+def run_installed(result, folder, *arguments):
+    """Unpack a build's wheel in `folder`, run Python there, and give what it printed."""
+    with zipfile.ZipFile(wheel_of(result)) as wheel:
+        wheel.extractall(folder)
+    ran = subprocess.run([sys.executable, *arguments], cwd=folder, capture_output=True, text=True)
+    assert ran.returncode == 0, ran.stderr
+    return ran.stdout.strip()
+
+
+def run_emulated(result, folder, target, code):
+    (script := folder / "use.py").parent.mkdir(exist_ok=True)
+    script.write_text(code)
+    return run_installed(result, folder, "-m", "rocmbuild", "emulate", "--target", target, script)
+
+
 def kernels_of(result):
     return read_library(library_bytes(result)).kernels
 
@@ -63,6 +80,12 @@ def compiled(result):
 
 def snapshot(root):
     return {path: (path.stat().st_mtime_ns, path.is_file() and path.read_bytes()) for path in root.rglob("*")}
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
 
 
 def cache_counts(folder):

@@ -6,8 +6,6 @@ import os
 import re
 import shutil
 import subprocess
-import sys
-import zipfile
 from pathlib import Path
 
 import pytest
@@ -18,8 +16,8 @@ from backend_helpers import (
     lds_by_target,
     library_bytes,
     pyproject,
+    run_emulated,
     sized_by,
-    wheel_of,
 )
 
 from rocmbuild.binary import read_bundles, read_code_object, read_library
@@ -81,6 +79,14 @@ def kernels_by_comgr(image):
     return count.value
 
 
+def computed(result, folder, target="gfx942"):
+    """What the project's `run` gives on the emulator."""
+    code = f"import ctypes; from demo._C import library\nout = (ctypes.c_float * {COUNT + 1})()\n"
+    return json.loads(
+        run_emulated(result, folder / "site", target, code + "assert not library.run(out); print(out[:])")
+    )
+
+
 def parts_made():
     return sum(path.stat().st_size > 0 for path in Path(os.environ["ROCMBUILD_BUILD_DIR"]).rglob("k.*.gfx*/*.bc"))
 
@@ -100,19 +106,37 @@ def test_parts_equal_the_whole_and_run(write_project, build, tmp_path, target, o
     assert instructions(split, tmp_path / "split") == instructions(whole, tmp_path / "whole")
     assert len(instructions(split, tmp_path / "split")) == kernels_by_comgr(split) == COUNT + 1
 
-    zipfile.ZipFile(wheel_of(result)).extractall(tmp_path / "site")
-    (script := tmp_path / "site/use.py").write_text(
-        f"import ctypes; from demo._C import library\nout = (ctypes.c_float * {COUNT + 1})()\n"
-        "assert library.run(out) == 0; print(list(out))"
-    )
-    command = [sys.executable, "-m", "rocmbuild", "emulate", "--target", target, script]
-    ran = subprocess.run(command, capture_output=True, text=True)
-    assert ran.returncode == 0, ran.stderr
-    assert json.loads(ran.stdout) == [n + 1 + n % 4 for n in range(COUNT)] + [-1]
+    assert computed(result, tmp_path, target) == [n + 1 + n % 4 for n in range(COUNT)] + [-1]
 
     trace = json.loads(Path(re.search(r"Perfetto: (.*)", result.stderr)[1]).read_text())["traceEvents"]
     assert {first_stage, "generate device code", "compile host code"} <= {event["cat"] for event in trace}
     assert all(event["ph"] == "X" and event["dur"] >= 0 for event in trace)
+
+
+# A function that several kernels call finds its array in LDS through a table, which each part has its own of.
+CALLS = "#include <cassert>\n" + MANY.replace(
+    "template <int N> __global__",
+    """\
+template <int N> __device__ __noinline__ float mirrored(float x) {
+  __shared__ float own[64];
+  own[threadIdx.x] = x;
+  __syncthreads();
+  return own[63 - threadIdx.x];
+}
+__device__ __noinline__ float checked(float x) { assert(x >= 0); if (x > 1e9f) printf("%f", x); return x; }
+template <int N> __global__""",
+).replace("+ __shfl(0.0f, 1)", "+ checked(mirrored<N % 5>(N))")
+
+
+@pytest.mark.parametrize(
+    ("flag", "others", "is_cut"),
+    [("-O0", 0, False), ("-g", 8, True), pytest.param("-g", 0, True, marks=pytest.mark.long)],
+)
+def test_functions_that_are_not_inlined_work_in_a_debug_build(write_project, build, tmp_path, flag, others, is_cut):
+    files = {"k.hip": CALLS} | {f"other{index}.hip": "" for index in range(others)}
+    root = write_project({"pyproject.toml": pyproject(device_flags=[flag, "-UNDEBUG"]), **files})
+    assert computed(build(root), tmp_path) == [2 * n + 1 + n % 4 for n in range(COUNT)] + [-1]
+    assert (parts_made() > 1) == is_cut
 
 
 UNSAFE = {

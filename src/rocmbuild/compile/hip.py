@@ -47,7 +47,7 @@ def hip_jobs(
     starts = shared_starts([unit.path for unit in units], extension.include_dirs) if precompile else {}
     passes = Passes(plan, rocm, layout, planned, extension, Compiled(), starts)
     if staged:
-        _Staged(passes, split.cut_for(rocm, len(units))).compile(units)
+        _Staged(passes, split.cut_for(rocm, extension, len(units))).compile(units)
     else:
         for unit in units:
             _ordinary(passes, unit)

@@ -55,9 +55,14 @@ def obstacle(plan: Plan, rocm: Rocm, extension: Extension) -> str | None:
     return next((f"it uses {flag}" for flag in extension.device_flags if flag.startswith(_DRIVER_OPTIONS)), None)
 
 
-def cut_for(rocm: Rocm, files: int) -> Cut | None:
+def cut_for(rocm: Rocm, extension: Extension, files: int) -> Cut | None:
     """With many files there are jobs enough already, and parts would only cost."""
     if not all((rocm.llvm_bin / tool).exists() for tool in ("llvm-dis", "llvm-link")):
+        return None
+    # Only the optimiser makes a function private to its part. The linker would refuse two copies, or keep one,
+    # whose addresses in LDS are right for the kernels of one part alone.
+    levels = [flag for flag in flags.for_pass(extension.device_flags, "device") if flag.startswith("-O")]
+    if levels[-1:] == ["-O0"]:
         return None
     return next((cut for most_files, cut in _CUT_BY_FILES.items() if files <= most_files), None)
 
