@@ -3,22 +3,19 @@
 import os
 import re
 import signal
-import socket
 import subprocess
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import pytest
-from backend_helpers import kernel, kernels_of, pyproject
+from backend_helpers import free_port, kernel, kernels_of, pyproject
 
 
 @contextmanager
 def worker(before_compiling):
     """Yields a worker's address and a function that lists what it compiled."""
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        port = probe.getsockname()[1]
+    port = free_port()
     with TemporaryDirectory() as name:
         folder = Path(name)
         folder.chmod(0o777)  # started by root, distccd becomes another user
@@ -44,7 +41,8 @@ def worker(before_compiling):
 
 @pytest.mark.parametrize("cache", ["off", "cache"])
 def test_a_build_survives_a_worker_that_dies(write_project, build, tmp_path, cache):
-    root = write_project({"pyproject.toml": pyproject(), **{f"{name}.hip": kernel(name) for name in "ab"}})
+    table = pyproject(["a.hip", "b.cpp"], device_flags=["-x hip"])
+    root = write_project({"pyproject.toml": table, "a.hip": kernel("a"), "b.cpp": kernel("b")})
     local = kernels_of(build(root, "--build-dir", tmp_path / "local"))
     with ExitStack() as stack:
         # Its second job ends the worker's own process group, and itself.

@@ -45,8 +45,7 @@ def through_distcc(launcher: list[str], compiler: str, arguments: list[str]) -> 
     if language != "ir" and not (language == "hip" and _SINGLE_PASSES.intersection(arguments)):
         return subprocess.call([*launcher, compiler, *arguments])
     output = arguments.pop(arguments.index("-o") + 1)
-    source = next(word for word in reversed(arguments) if word.endswith((".bc", ".cu", ".hip")))
-    options = [word for word in arguments if word not in ("-c", "-o", source)]
+    *options, source = (word for word in arguments if word not in ("-c", "-o"))
     whole = Path(f"{output}.ii")
     try:
         if language == "ir":
