@@ -6,13 +6,13 @@ import shutil
 import sys
 import time
 from collections.abc import Mapping, Sequence
-from itertools import islice
+from dataclasses import dataclass, field
 
 from rocmbuild.compile.job import Job, Stage
 from rocmbuild.compile.layout import Layout
 from rocmbuild.errors import say
 
-_BITCODE_BYTES_PER_SECOND = 50_000
+_BITCODE_BYTES_PER_SECOND = 75_000
 _PRIOR = 10.0
 _FIRST_LINE_AFTER = 5.0
 _LONGEST_SILENCE = 300.0
@@ -25,14 +25,62 @@ def duration(seconds: float) -> str:
     return f"{minutes} min" if minutes < 100 else f"{minutes // 60} h {minutes % 60:02} min"
 
 
-class Progress:
+@dataclass
+class _Estimates:
+    """Jobs whose times were estimated in one way, and so are likely to be wrong by one factor."""
+
+    waiting: dict[str, float] = field(default_factory=dict)  # by first output
+    expected: float = _PRIOR  # of the jobs that have ended
+    taken: float = _PRIOR
+
+    @property
+    def seconds_left(self) -> float:
+        return sum(self.waiting.values()) * self.taken / self.expected
+
+
+class Forecast:
     """Jobs differ a thousandfold in length, so progress is counted in expected seconds and not in jobs."""
 
     def __init__(self, layout: Layout, pending: Sequence[Job], history: Mapping[str, float], parallel: int) -> None:
         self._layout, self._history, self._parallel = layout, history, parallel
-        self._left = {job.outputs[0]: history.get(job.outputs[0], job.cost) for job in pending}
+        self._by_source = _Estimates({job.outputs[0]: history.get(job.outputs[0], job.cost) for job in pending})
+        self._by_bitcode = _Estimates()
+        self._pieces_of = {job.inputs[0]: job.outputs for job in pending if job.stage is Stage.PARTITION}
         self._part_of = {job.inputs[0]: job.outputs[0] for job in pending if job.stage is Stage.PART}
-        self._done, self._last, self._last_end = 0.0, "", 0.0
+        self._last_end, self._percent = 0.0, 0
+
+    def finished(self, job: Job, elapsed: float) -> None:
+        for estimates in (self._by_source, self._by_bitcode):
+            if job.outputs[0] in estimates.waiting:
+                estimates.expected += estimates.waiting.pop(job.outputs[0])
+                estimates.taken += (elapsed - self._last_end) * self._parallel  # right on average, over many jobs
+        self._last_end = elapsed
+        if pieces := self._pieces_of.get(job.outputs[0]):
+            self._resize(dict.fromkeys(pieces, self._size(job.outputs[0]) // len(pieces)))
+        elif job.stage is Stage.PARTITION:
+            self._resize({piece: self._size(piece) for piece in job.outputs})
+
+    def at(self, elapsed: float) -> tuple[int, float]:
+        """The percentage done, which never falls, and the seconds left."""
+        left = (self._by_source.seconds_left + self._by_bitcode.seconds_left) / self._parallel
+        begun = min(elapsed - self._last_end, left / 2)  # what the running jobs have done, as far as it is trusted
+        self._percent = max(self._percent, int(100 * (self._last_end + begun) / max(self._last_end + left, 1e-9)))
+        return self._percent, left - begun
+
+    def _size(self, path: str) -> int:
+        return self._layout.absolute(path).stat().st_size
+
+    def _resize(self, sizes: Mapping[str, int]) -> None:
+        """A piece of bitcode says far more of its part's time than the source did."""
+        for piece, size in sizes.items():
+            if (part := self._part_of.get(piece)) and (not size or part not in self._history):
+                self._by_source.waiting.pop(part, None)
+                self._by_bitcode.waiting[part] = size / _BITCODE_BYTES_PER_SECOND
+
+
+class Progress:
+    def __init__(self, forecast: Forecast) -> None:
+        self._forecast, self._last = forecast, ""
         self._terminal = sys.stderr.isatty()
         self._start = time.monotonic()
         self._next_line = 0.5 if self._terminal else _FIRST_LINE_AFTER
@@ -42,25 +90,13 @@ class Progress:
         return time.monotonic() - self._start
 
     def finished(self, job: Job) -> None:
-        self._done += self._left.pop(job.outputs[0], 0.0)
-        self._last, self._last_end = job.label, self.elapsed
-        if job.stage is Stage.PARTITION:  # only now are the sizes of its parts known
-            for piece in job.outputs:
-                size, part = self._layout.absolute(piece).stat().st_size, self._part_of.get(piece, "")
-                if part in self._left and (not size or part not in self._history):
-                    self._left[part] = size / _BITCODE_BYTES_PER_SECOND
+        self._forecast.finished(job, self.elapsed)
+        self._last = job.label
 
     def tick(self) -> None:
         if (elapsed := self.elapsed) < self._next_line:
             return
-        remaining = sum(self._left.values())
-        # The jobs that are running now have done some of their work, and at most half is taken on trust.
-        running = sum(islice(self._left.values(), self._parallel))
-        begun = min((elapsed - self._last_end) * self._parallel, running / 2)
-        done, remaining = self._done + begun, remaining - begun
-        # The guesses are scaled by the pace so far, which counts for more as the build goes on.
-        left = remaining * (elapsed + _PRIOR / self._parallel) / (done + _PRIOR)
-        percent = int(100 * done / max(done + remaining, 1e-9))
+        percent, left = self._forecast.at(elapsed)
         line = f"compiling: {percent}% after {duration(elapsed)}, about {duration(max(left, 1))} left"
         line += f" ({self._last})" if self._last else ""
         if self._terminal:

@@ -12,7 +12,7 @@ from typing import TextIO
 from rocmbuild.compile import timings
 from rocmbuild.compile.diagnostics import Diagnostics
 from rocmbuild.compile.job import Job, Stage
-from rocmbuild.compile.progress import Progress, duration
+from rocmbuild.compile.progress import Forecast, Progress, duration
 from rocmbuild.compile.runner import Ninja, Outcome
 from rocmbuild.errors import BuildError, Problem, say
 from rocmbuild.plan import Plan
@@ -30,8 +30,8 @@ class Session:
         if not (pending := self._ninja.pending()):
             say("nothing to compile")
             return
-        progress = Progress(self._ninja.layout, pending, timings.history(self._ninja.layout), self._plan.jobs)
-        parallel = self._plan.jobs
+        layout, parallel = self._ninja.layout, self._plan.jobs
+        progress = Progress(Forecast(layout, pending, timings.history(layout), parallel))
         with self._diagnostics.log.open("w", errors="replace") as log:
             while failure := self._attempt(parallel, progress, log):
                 if not failure.killed:
