@@ -55,12 +55,19 @@ def register_attention() -> None:
     AttentionMaskInterface.register(ATTENTION_NAME, key_mask)
 
 
-def key_mask(**arguments: Any) -> Tensor | None:
+def key_mask(attention_mask: Tensor | None = None, **arguments: Any) -> Tensor | None:
     """Which keys count, as (batch, keys), or None for all of them. Keys beyond its width do not count."""
-    if arguments.get("attention_mask") is None and (filled := _filled_slots(**arguments)):
+    first = int(arguments.get("kv_offset", 0))
+    end = first + arguments["kv_length"]
+    # transformers takes the end of a mask for the newest key, but one made for a static cache may go on beyond it.
+    may_go_on = attention_mask is None or attention_mask.shape[1] >= end
+    filled = _filled_slots(**arguments) if may_go_on else None
+    if attention_mask is not None:
+        mask = flash_attention_mask(attention_mask=attention_mask[:, : first + filled if filled else end], **arguments)
+    elif filled:
         mask = torch.ones(arguments["batch_size"], filled, dtype=torch.bool, device=arguments.get("device"))
     else:
-        mask = flash_attention_mask(**arguments)
+        mask = None
     if mask is not None and not torch.compiler.is_compiling():
         setattr(mask, _READINGS, {})
     return cast(Tensor | None, mask)
@@ -188,7 +195,9 @@ def _packing(q: Tensor, k: Tensor, kwargs: dict[str, Any]) -> tuple[Tensor, Tens
     batch, length = q.shape[:2]
     if positions is None or positions.shape != (batch, length) or length != k.shape[1]:
         return None
-    starts = F.pad(positions.diff() != 1, (1, 0), value=True).flatten().nonzero().flatten()
+    # As on transformers' FlashAttention path, a sequence starts at the lowest position. A gap starts none.
+    restarts = positions[:, 1:] == positions.amin(1, keepdim=True)
+    starts = F.pad(restarts, (1, 0), value=True).flatten().nonzero().flatten()
     if len(starts) == batch:
         return None
     cu_seqlens = F.pad(starts.int(), (0, 1), value=batch * length)
