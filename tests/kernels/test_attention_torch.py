@@ -3,7 +3,7 @@
 import pytest
 import torch
 from attention_reference import assert_within_bar, attend
-from torch_checks import assert_identical, assert_in_order_on_a_side_stream, with_gradients
+from torch_checks import assert_autograd_notices, assert_identical, assert_in_order_on_a_side_stream, with_gradients
 
 from rocmbuild_kernels import flash_attn_func, flash_attn_varlen_func, flash_attn_with_kvcache
 
@@ -46,6 +46,13 @@ def test_a_second_derivative_is_refused(device):
     (dq,) = torch.autograd.grad(flash_attn_func(*tensors).sum(), tensors[0], create_graph=True)
     with pytest.raises(NotImplementedError, match="second derivative"):
         dq.sum().backward()
+
+
+@pytest.mark.parametrize("saved", [0, 1], ids=["keys", "values"])
+def test_autograd_notices_a_step_on_a_cache_that_it_saved(device, saved):
+    q, k, v = inputs(device, length=1)
+    caches = [tensor.detach().repeat(1, 4, 1, 1) for tensor in (k, v)]
+    assert_autograd_notices(caches[saved], lambda: flash_attn_with_kvcache(q, *caches, k, v, cache_seqlens=2))
 
 
 @pytest.mark.parametrize("backend", ["aot_eager", pytest.param("inductor", marks=pytest.mark.gpu)])

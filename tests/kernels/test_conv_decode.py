@@ -104,6 +104,12 @@ def test_varlen_states(device, dtype, index_dtype, lengths):
         assert torch.equal(state, F.pad(x[end - length : end].T, (4, 0))[:, -4:])
 
 
+@pytest.mark.parametrize(("state_len", "error"), [(-1, ValueError), (3.0, TypeError), (None, TypeError)])
+def test_a_wrong_state_len_is_named(device, state_len, error):
+    with pytest.raises(error, match=r"^state_len must"):
+        causal_conv1d_varlen_states(torch.zeros(4, 8, device=device), torch.tensor([0, 4], device=device), state_len)
+
+
 @pytest.mark.gpu
 def test_batch_larger_than_a_grid(device):
     x, state = torch.randn(70_000, 4, 1, device=device), torch.randn(70_000, 4, 3, device=device)

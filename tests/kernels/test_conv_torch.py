@@ -3,7 +3,7 @@
 import pytest
 import torch
 from conv_reference import assert_matches, convolve, random_input
-from torch_checks import assert_identical, assert_in_order_on_a_side_stream, with_gradients
+from torch_checks import assert_autograd_notices, assert_identical, assert_in_order_on_a_side_stream, with_gradients
 
 from rocmbuild_kernels import causal_conv1d_fn, causal_conv1d_update, causal_conv1d_varlen_states
 
@@ -34,7 +34,30 @@ def test_autocast_keeps_float_weights(device):
     assert_matches(out, convolve(x, weight, bias)[0])
 
 
-@pytest.mark.gpu
+def test_a_second_derivative_is_refused(device):
+    """As a gradient penalty asks for one. The other term gives the loss a gradient whatever dx has."""
+    x, weight, bias = inputs(device)
+    out = causal_conv1d_fn(x, weight, bias, activation="silu")
+    (dx,) = torch.autograd.grad(out.sum(), x, create_graph=True)
+    with pytest.raises(NotImplementedError, match="second derivative"):
+        (out.sum() + dx.square().sum()).backward()
+
+
+def test_a_batch_of_gradients(device):
+    tensors = inputs(device)
+    out = causal_conv1d_fn(*tensors, activation="silu")
+    douts = torch.randn(2, *out.shape, device=device, dtype=out.dtype)
+    batched = torch.autograd.grad(out, tensors, douts, retain_graph=True, is_grads_batched=True)
+    assert_identical([gradient[1] for gradient in batched], torch.autograd.grad(out, tensors, douts[1]))
+
+
+def test_autograd_notices_a_step_on_a_state_that_it_saved(device):
+    x, weight, _ = inputs(device)
+    state = torch.randn(2, 8, 3, device=device, dtype=x.dtype)
+    assert_autograd_notices(state, lambda: causal_conv1d_update(x[:, :, 0], state, weight))
+
+
+@pytest.mark.long
 @pytest.mark.parametrize("layout", ["time", "channel"])
 def test_operators_keep_their_schemas_and_fakes(device, layout):
     x, weight, bias = inputs(device, layout)
@@ -43,6 +66,9 @@ def test_operators_keep_their_schemas_and_fakes(device, layout):
     torch.library.opcheck(operators.causal_conv1d.default, (x, weight, bias, None, state, True, True))
     x, weight = x.detach(), weight.detach()
     torch.library.opcheck(operators.causal_conv1d_update.default, (x, state, weight, None, None, None, True))
+    backward = (x, weight, None, None, state, True, torch.randn_like(x), None)
+    torch.library.opcheck(operators.causal_conv1d_backward.default, backward)
+    torch.library.opcheck(operators.causal_conv1d_backward_into.default, (torch.zeros_like(x), *backward))
 
 
 @pytest.mark.gpu

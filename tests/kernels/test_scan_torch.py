@@ -6,6 +6,7 @@ from scan_reference import assert_near, reference_scan, scan_inputs, with_gradie
 from test_mamba_inner import block_inputs
 from test_scan_decode import step_inputs
 from torch.utils._python_dispatch import TorchDispatchMode
+from torch_checks import assert_autograd_notices, assert_refuses_forward_mode
 
 from rocmbuild_kernels import mamba_inner_fn, scan_eager, scan_launch, selective_scan_fn, selective_state_update
 
@@ -127,6 +128,31 @@ def test_a_second_derivative_is_refused(device, name):
     (du,) = torch.autograd.grad(function(**inputs).sum(), u, create_graph=True)
     with pytest.raises(NotImplementedError, match="second derivative"):
         du.sum().backward()
+
+
+@pytest.mark.parametrize("name", DIFFERENTIABLE)
+def test_the_result_may_be_changed_in_place(device, name):
+    function, inputs = case(name, device)
+    assert_same_gradients(lambda **given: 2 * function(**given), lambda **given: function(**given).mul_(2), inputs)
+
+
+def test_autograd_notices_a_step_on_a_state_that_it_saved(device):
+    function, inputs = case("step", device)
+    assert_autograd_notices(inputs["state"], lambda: function(**inputs))
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_inference_mode_gives_the_same_result(device, name):
+    function, inputs = case(name, device)
+    with torch.inference_mode():
+        out = function(**{key: value.clone() if torch.is_tensor(value) else value for key, value in inputs.items()})
+    assert torch.equal(out, function(**inputs))
+
+
+@pytest.mark.parametrize("name", DIFFERENTIABLE)
+def test_forward_mode_is_refused(device, name):
+    function, inputs = case(name, device)
+    assert_refuses_forward_mode(lambda D: function(**inputs | {"D": D}), inputs["D"])
 
 
 def test_a_mode_sees_the_operators(device):

@@ -1,9 +1,11 @@
-"""What the conv and attention tests share, to hold a function to the same results under torch's own machinery.
+"""What several families' tests share, to hold a function to the same results under torch's own machinery.
 
-The function takes tensors and returns several, of which the first two have gradients.
+A `function` takes tensors and returns several, of which the first two have gradients.
 """
 
+import pytest
 import torch
+from torch.autograd import forward_ad
 
 
 def with_gradients(function, tensors):
@@ -14,6 +16,23 @@ def with_gradients(function, tensors):
 
 def assert_identical(actual, expected):
     torch.testing.assert_close(actual, expected, rtol=0, atol=0)
+
+
+def assert_autograd_notices(state, step):
+    """`step` changes `state`, so a gradient that needs the old values would be wrong."""
+    loss = (state * torch.ones_like(state, requires_grad=True)).sum()
+    step()
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        loss.backward()
+
+
+def assert_refuses_forward_mode(function, tensor):
+    with pytest.raises(NotImplementedError, match="forward-mode"):
+        torch.func.jvp(function, (tensor,), (tensor,))
+    with forward_ad.dual_level():
+        function(tensor)
+        with pytest.raises(NotImplementedError, match="forward-mode"):
+            function(forward_ad.make_dual(tensor, tensor.clone()))
 
 
 def assert_in_order_on_a_side_stream(function, tensors):

@@ -1,6 +1,9 @@
 """Argument checks. Kernels trust what they are given, so every public function runs these first."""
 
+import math
 from collections.abc import Sequence
+from numbers import Integral, Real
+from typing import cast
 
 import torch
 from torch import Tensor
@@ -45,6 +48,31 @@ def check_optional(
     """Check a tensor that may be left out."""
     if tensor is not None:
         check_tensor(name, tensor, shape, dtypes, device)
+
+
+def integer(name: str, value: object) -> int:
+    """An integer, which may come as a NumPy scalar or a tensor of one element."""
+    value = _unwrapped(value)
+    if isinstance(value, (int, torch.SymInt)):
+        return cast(int, value)
+    if isinstance(value, Integral):
+        return int(value)
+    raise TypeError(f"{name} must be an integer, but is {value!r}")
+
+
+def number(name: str, value: object) -> float:
+    """A finite number, which may come as a NumPy scalar or a tensor of one element."""
+    value = _unwrapped(value)
+    if not isinstance(value, (float, int, torch.SymFloat, Real)):
+        raise TypeError(f"{name} must be a number, but is {value!r}")
+    plain = float(value)
+    if not -math.inf < plain < math.inf:
+        raise ValueError(f"{name} must be finite, but is {value!r}")
+    return plain
+
+
+def _unwrapped(value: object) -> object:
+    return value.item() if isinstance(value, Tensor) and value.numel() == 1 else value
 
 
 def _wrong_kind(name: str, tensor: object, dtypes: Sequence[torch.dtype]) -> TypeError:

@@ -5,7 +5,15 @@ from typing import Any, Generic, ParamSpec, TypeVar, cast
 
 import torch
 from torch import Tensor
-from torch._C import _has_storage
+from torch._C import (
+    _are_functorch_transforms_active,
+    _has_storage,
+    _increment_version,
+    _is_torch_function_mode_enabled,
+    _is_tracing,
+    _len_torch_dispatch_stack,
+)
+from torch.autograd import forward_ad
 
 from ._library import DEVICE_TYPE
 
@@ -21,7 +29,8 @@ class Operator(Generic[_P, _R]):
     """An annotated function, registered as the torch operator `rocmbuild::name`. It takes no keyword arguments.
 
     The dispatcher's Python layers take longer than a short kernel does. So a call goes through them only if a tracer,
-    a mode or a tensor subclass needs to see it. With `no_grad`, its results are constants to autograd.
+    a mode or a tensor subclass needs to see it. With `no_grad`, its results are constants to autograd. The function
+    must call mark_written on the tensors that `mutates` names.
     """
 
     def __init__(self, function: Callable[_P, _R], name: str, mutates: Sequence[str], no_grad: bool) -> None:
@@ -33,20 +42,24 @@ class Operator(Generic[_P, _R]):
         self._name = name
         self._function = function
         self._dispatched: Callable[..., _R] = getattr(torch.ops.rocmbuild, name).default
-        self._recorded: Callable[..., _R] = function if no_grad else self._dispatched
+        # The way for a call that autograd must record.
+        self._recorded: Callable[..., _R] | None = None if no_grad else self._dispatched
 
     def __call__(self, *arguments: _P.args, **_: _P.kwargs) -> _R:
         if is_observed():
+            if forward_ad._current_level >= 0 and self._recorded is not None:
+                self._refuse_tangents(arguments)
             return self._dispatched(*arguments)
         function: Callable[..., _R] = self._function
+        recorded = self._recorded if torch.is_grad_enabled() else None
         argument: Any
         for argument in arguments:
             if type(argument) in _PLAIN_VALUES:
                 continue
             if not is_plain(argument):
                 return self._dispatched(*arguments)
-            if argument.requires_grad and torch.is_grad_enabled():
-                function = self._recorded
+            if recorded is not None and argument.requires_grad:
+                function = recorded
         return function(*arguments)
 
     def register_fake(self, fake: Callable[..., object]) -> None:
@@ -73,11 +86,21 @@ class Operator(Generic[_P, _R]):
 
         torch.library.register_autograd(f"rocmbuild::{self._name}", refuse)
 
+    def _refuse_tangents(self, arguments: Sequence[object]) -> None:
+        """torch would drop them without a word, and so give a derivative of zero."""
+        for argument in arguments:
+            if isinstance(argument, Tensor) and forward_ad.unpack_dual(argument).tangent is not None:  # type: ignore[no-untyped-call]
+                raise NotImplementedError(f"rocmbuild::{self._name} has no forward-mode derivative")
+
 
 def operator(
     name: str, mutates: Sequence[str] = (), no_grad: bool = False
 ) -> Callable[[Callable[_P, _R]], Operator[_P, _R]]:
     return lambda function: Operator(function, name, mutates, no_grad)
+
+
+# Takes a tuple of tensors that a kernel changes. Autograd then refuses a backward pass that needs their old values.
+mark_written: Callable[[tuple[Tensor, ...]], None] = _increment_version
 
 
 def needs_gradients(tensors: Iterable[Tensor | None]) -> bool:
@@ -105,11 +128,12 @@ def is_plain(tensor: Any) -> bool:
 
 
 def is_observed() -> bool:
-    """Whether a tracer, a mode or a transform needs to see operators."""
+    """Whether a tracer, a mode, a transform or forward-mode autograd needs to see operators."""
     return bool(
         torch.compiler.is_compiling()
-        or torch._C._len_torch_dispatch_stack()
-        or torch._C._is_torch_function_mode_enabled()
-        or torch._C._are_functorch_transforms_active()
-        or torch._C._is_tracing()
+        or _len_torch_dispatch_stack()
+        or _is_torch_function_mode_enabled()
+        or _are_functorch_transforms_active()
+        or _is_tracing()
+        or forward_ad._current_level >= 0
     )

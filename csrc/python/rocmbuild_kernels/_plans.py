@@ -34,6 +34,7 @@ class Plans(Generic[_Plan]):
         return None
 
     def accepts(self, arguments: Sequence[Tensor | None]) -> bool:
+        """Whether a plan may be added for these arguments."""
         return not is_observed() and _Guards is not None and all(each is None or is_plain(each) for each in arguments)
 
     def add(self, arguments: Sequence[Tensor | None], options: Hashable, plan: _Plan) -> _Plan:
@@ -52,7 +53,7 @@ class Plans(Generic[_Plan]):
 
 def _split(arguments: Sequence[Any], options: Hashable) -> tuple[Hashable, list[Tensor]]:
     """A key that tells most calls apart and says which tensors were given, and those tensors."""
-    tensors, gaps = [], 0
+    tensors, gaps = [], 0  # `gaps` has a bit for each argument, set where that is None.
     for argument in arguments:
         if argument is None:
             gaps = 2 * gaps + 1

@@ -10,17 +10,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from ._checks import HALVES, check_leading, check_tensor
-from .attention_checks import (
-    INDEX,
-    autocast,
-    check_block_table,
-    check_keys,
-    checked_scoring,
-    checked_slopes,
-    integer,
-    number,
-)
+from ._checks import HALVES, check_leading, check_tensor, integer, number
+from .attention_checks import INDEX, autocast, check_block_table, check_keys, checked_scoring, checked_slopes
 from .attention_ops import attention, attention_probabilities
 
 Result = Tensor | tuple[Tensor, Tensor, Tensor]

@@ -1,14 +1,12 @@
 """The argument checks that the attention functions share."""
 
-import math
 from collections.abc import Sequence
-from numbers import Integral, Real
-from typing import NamedTuple, cast
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from ._checks import check_tensor
+from ._checks import check_tensor, integer, number
 from ._library import DEVICE_TYPE
 from .attention_launch import MAX_POSITIONS, MAX_ROW_STRIDE
 
@@ -77,28 +75,3 @@ def checked_scoring(
     if scale <= 0:
         q, scale = (-q, -scale) if scale else (q * 0, 1.0)
     return q, Scoring(left, 0 if causal else right, scale, max(number("softcap", softcap), 0.0))
-
-
-def integer(name: str, value: object) -> int:
-    """An integer, which may come as a NumPy scalar or a tensor of one element."""
-    value = _unwrapped(value)
-    if isinstance(value, (int, torch.SymInt)):
-        return cast(int, value)
-    if isinstance(value, Integral):
-        return int(value)
-    raise TypeError(f"{name} must be an integer, but is {value!r}")
-
-
-def number(name: str, value: object) -> float:
-    """A finite number, which may come as a NumPy scalar or a tensor of one element."""
-    value = _unwrapped(value)
-    if not isinstance(value, (float, int, torch.SymFloat, Real)):
-        raise TypeError(f"{name} must be a number, but is {value!r}")
-    plain = float(value)
-    if not -math.inf < plain < math.inf:
-        raise ValueError(f"{name} must be finite, but is {value!r}")
-    return plain
-
-
-def _unwrapped(value: object) -> object:
-    return value.item() if isinstance(value, Tensor) and value.numel() == 1 else value

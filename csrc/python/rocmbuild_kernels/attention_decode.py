@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 from torch import Tensor
 
-from ._checks import FLOATS, HALVES, check_leading, check_optional, check_tensor
-from ._operators import operator
-from .attention_checks import INDEX, autocast, check_block_table, check_keys, checked_scoring, checked_slopes, integer
+from ._checks import FLOATS, HALVES, check_leading, check_optional, check_tensor, integer
+from ._operators import mark_written, operator
+from .attention_checks import INDEX, autocast, check_block_table, check_keys, checked_scoring, checked_slopes
 from .attention_launch import APPEND, MAX_SPLITS, Problem, new_results, run_forward
 
 
@@ -148,6 +148,7 @@ def _append(
     problem = Problem(*tensors, q.shape[1], max_keys, cache_lengths=lengths, cache_rows=rows, appended=k.shape[1])
     positions, pairs = (0, 0) if cos is None else cos.shape
     problem.launch(APPEND, (k, v, rotated, cos, sin), None, 2 * pairs, positions, interleaved, queries_advance)
+    mark_written((k_cache, v_cache))
     return rotated
 
 

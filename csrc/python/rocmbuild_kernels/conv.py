@@ -9,7 +9,7 @@ from torch import Tensor
 
 from ._checks import FLOATS, check_leading, check_optional, check_tensor
 from ._library import EMULATED, Entry
-from ._operators import operator
+from ._operators import mark_written, operator
 
 # Conv in causal_conv1d/conv.h.
 _INPUTS = {"x": 3, "weight": 0, "bias": 0, "seq_idx": 2, "initial_states": 3}
@@ -23,7 +23,10 @@ _NO_GRADIENTS = (None,) * len(_GRADIENTS)
 _TAPS = 4
 _COEFFICIENTS = _TAPS + 1  # With the bias.
 _CHANNELS_PER_LANE = 4
-_MOST_NARROW_STEPS = 1024
+
+_MOST_SMALL_ELEMENTS = 2**22  # Up to here, latency counts for more than bandwidth. Also in small.hip.
+_MOST_NARROW_STEPS = 1024  # Of all sequences together.
+_MOST_GRID_ROWS = 65535
 
 # Offsets have 64 bits, but an index along one axis has 32.
 _LONGEST_AXIS = 2**30
@@ -117,13 +120,15 @@ def _in_layout_of(x: Tensor, tensor: Tensor) -> Tensor:
 
 def _forward_parts(x: Tensor) -> int:
     """How many blocks share a channel. Many short blocks balance best, and shorter still where there is little work."""
-    steps_per_block = (64 if x.numel() > 2**22 else 32) if _is_channel_last(x) else 8192
-    return max(1, min(x.shape[0] * x.shape[2] // steps_per_block, 65535))
+    steps_per_block = (64 if x.numel() > _MOST_SMALL_ELEMENTS else 32) if _is_channel_last(x) else 8192
+    return max(1, min(x.shape[0] * x.shape[2] // steps_per_block, _MOST_GRID_ROWS))
 
 
 def _suits_narrow_blocks(x: Tensor) -> bool:
-    """They read memory less well, but save the two launches that adding up shares takes."""
-    return _is_channel_last(x) and 32 < x.shape[0] * x.shape[2] <= _MOST_NARROW_STEPS and x.numel() <= 2**22
+    """A narrow block takes few channels and all their steps. It reads memory less well, but has no shares to add."""
+    return (
+        _is_channel_last(x) and 32 < x.shape[0] * x.shape[2] <= _MOST_NARROW_STEPS and x.numel() <= _MOST_SMALL_ELEMENTS
+    )
 
 
 def _backward_parts(x: Tensor) -> int:
@@ -193,25 +198,15 @@ def forward(
 
 
 def _backward_outputs(
-    dout: Tensor,
-    dfinal_states: Tensor | None,
-    dx: Tensor,
-    x: Tensor,
-    weight: Tensor,
-    bias: Tensor | None,
-    seq_idx: Tensor | None,
-    initial_states: Tensor | None,
-    silu: bool,
+    x: Tensor, weight: Tensor, bias: Tensor | None, initial_states: Tensor | None
 ) -> tuple[Tensor, Tensor, Tensor]:
     batch, channels, _ = x.shape
     dinitial_states = empty_channel_last(x, batch, channels, 0 if initial_states is None else weight.shape[1] - 1)
     return weight.new_empty(weight.shape), weight.new_empty(0 if bias is None else channels), dinitial_states
 
 
-@operator("causal_conv1d_backward", mutates=["dx"])
-def backward(
-    dout: Tensor,
-    dfinal_states: Tensor | None,
+@operator("causal_conv1d_backward_into", mutates=["dx"], no_grad=True)
+def backward_into(
     dx: Tensor,
     x: Tensor,
     weight: Tensor,
@@ -219,11 +214,27 @@ def backward(
     seq_idx: Tensor | None,
     initial_states: Tensor | None,
     silu: bool,
+    dout: Tensor,
+    dfinal_states: Tensor | None,
 ) -> tuple[Tensor, Tensor, Tensor]:
     """Fill dx, which may be a view, and return the gradients of weight, bias and initial_states."""
-    dweight, dbias, dinitial = _backward_outputs(
-        dout, dfinal_states, dx, x, weight, bias, seq_idx, initial_states, silu
-    )
+    mark_written((dx,))
+    return launch_backward(dx, x, weight, bias, seq_idx, initial_states, silu, dout, dfinal_states)
+
+
+def launch_backward(
+    dx: Tensor,
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    seq_idx: Tensor | None,
+    initial_states: Tensor | None,
+    silu: bool,
+    dout: Tensor,
+    dfinal_states: Tensor | None,
+) -> tuple[Tensor, Tensor, Tensor]:
+    """backward_into, for use inside an operator. The gradient of a tensor that was left out is empty."""
+    dweight, dbias, dinitial = _backward_outputs(x, weight, bias, initial_states)
     x, dout = _in_layout_of(x, x), _in_layout_of(x, dout)
     narrow = seq_idx is None and weight.shape[1] == _TAPS and _suits_narrow_blocks(x)
     parts, deterministic = 1 if narrow else _backward_parts(x), _is_deterministic()
@@ -234,6 +245,27 @@ def backward(
     return dweight, dbias, dinitial
 
 
+@operator("causal_conv1d_backward")
+def _backward(
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    seq_idx: Tensor | None,
+    initial_states: Tensor | None,
+    silu: bool,
+    dout: Tensor,
+    dfinal_states: Tensor | None,
+) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    """Autograd needs dx as a result: it would take one that was filled in place for a constant."""
+    dx = _empty_in_layout_of(x)
+    return dx, *launch_backward(dx, x, weight, bias, seq_idx, initial_states, silu, dout, dfinal_states)
+
+
+def _fake_backward(x: Tensor, weight: Tensor, bias: Tensor | None, *rest: Any) -> tuple[Tensor, ...]:
+    _, initial_states, *_ = rest
+    return _empty_in_layout_of(x), *_backward_outputs(x, weight, bias, initial_states)
+
+
 def _save(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor]) -> None:
     *tensors, ctx.silu, ctx.has_final_states = inputs
     ctx.save_for_backward(*tensors)
@@ -241,13 +273,14 @@ def _save(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor]) -> N
 
 def _gradients(ctx: Any, dout: Tensor, dfinal_states: Tensor) -> tuple[Tensor | None, ...]:
     x, weight, bias, seq_idx, initial_states = ctx.saved_tensors
-    dx = _empty_in_layout_of(x)
-    dweight, dbias, dinitial = backward(
-        dout, dfinal_states if ctx.has_final_states else None, dx, x, weight, bias, seq_idx, initial_states, ctx.silu
+    dx, dweight, dbias, dinitial = _backward(
+        x, weight, bias, seq_idx, initial_states, ctx.silu, dout, dfinal_states if ctx.has_final_states else None
     )
     return dx, dweight, None if bias is None else dbias, None, None if initial_states is None else dinitial, None, None
 
 
 forward.register_fake(_forward_outputs)
-backward.register_fake(_backward_outputs)
 forward.register_autograd(_gradients, _save)
+_backward.register_fake(_fake_backward)
+_backward.refuse_gradients("causal_conv1d_fn")
+backward_into.register_fake(lambda _dx, *rest: _fake_backward(*rest)[1:])

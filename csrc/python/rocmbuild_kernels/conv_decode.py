@@ -3,9 +3,9 @@
 import torch
 from torch import Tensor
 
-from ._checks import check_leading, check_optional, check_tensor
+from ._checks import check_leading, check_optional, check_tensor, integer
 from ._library import Entry
-from ._operators import operator
+from ._operators import mark_written, operator
 from .conv import check_filter, contiguous_filter, empty_channel_last, uses_silu
 
 # Update and Tails in causal_conv1d/decode.hip.
@@ -73,6 +73,7 @@ def causal_conv1d_varlen_states(x: Tensor, cu_seqlens: Tensor, state_len: int) -
     check_tensor("cu_seqlens", cu_seqlens, ("batch + 1",), (torch.int32, torch.int64), x.device)
     if cu_seqlens.shape[0] == 0:
         raise ValueError("cu_seqlens must have batch + 1 entries, but is empty")
+    state_len = integer("state_len", state_len)
     if state_len < 0:
         raise ValueError(f"state_len must not be negative, but is {state_len}")
     return _varlen_states(x, cu_seqlens, state_len)
@@ -92,6 +93,7 @@ def _update(
     rows, _, state_length = state.shape
     tensors = (x, state, *contiguous_filter(weight, bias), cache_seqlens, state_indices, out)
     _UPDATE(tensors, *x.shape, weight.shape[1], rows, state_length, silu)
+    mark_written((state,))
     return out
 
 

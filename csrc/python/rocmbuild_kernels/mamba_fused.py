@@ -61,6 +61,7 @@ class _Block(NamedTuple):
 
 
 def _without_autocast() -> AbstractContextManager[object]:
+    """mamba_inner_fn has cast the inputs, and the backward pass may run under another autocast than the forward did."""
     return torch.autocast(DEVICE_TYPE, enabled=False) if torch.is_autocast_enabled(DEVICE_TYPE) else nullcontext()
 
 
@@ -68,7 +69,10 @@ def fused_block(*arguments: Any) -> Tensor:
     """Take the checked tensors of a _Block, then `softplus`, then whether to keep the convolution and delta."""
     *tensors, softplus, keeps = arguments
     training = needs_gradients(tensors)
-    return _forward(*tensors, softplus, training, training and keeps)[0]  # type: ignore[call-arg]
+    out = _forward(*tensors, softplus, training, training and keeps)[0]  # type: ignore[call-arg]
+    # Autograd would not let the caller change a view that was made inside the operator.
+    batch, _, length = tensors[0].shape
+    return torch.unflatten(out, 0, (batch, length))
 
 
 @operator("mamba_inner")
@@ -87,7 +91,7 @@ def _forward(
     training: bool,
     keeps: bool,
 ) -> tuple[Tensor, Tensor, Tensor, Tensor, Tensor]:
-    """Return the output, then what the backward pass needs: features, checkpoints, and x and delta if kept."""
+    """Return the output, a row for each step, then for the backward pass: features, checkpoints, and x and delta."""
     xz = with_contiguous_time(xz)
     block = _Block(xz, conv_weight, conv_bias, x_weight, delta_weight, out_weight, out_bias, A, D, delta_bias)
     with _without_autocast():
@@ -101,7 +105,7 @@ def _forward(
         if not keeps:
             x, delta = x.new_empty(0), x.new_empty(0)
         out = torch.nn.functional.linear(y.t(), out_weight, out_bias)
-    return torch.unflatten(out, 0, (xz.shape[0], xz.shape[2])), features, checkpoints, x, delta
+    return out, features, checkpoints, x, delta
 
 
 def _fake_forward(*arguments: Any) -> tuple[Tensor, ...]:
@@ -109,7 +113,7 @@ def _fake_forward(*arguments: Any) -> tuple[Tensor, ...]:
     block = _Block(*tensors)
     x = block.raw_x
     batch, channels, length = x.shape
-    out = x.new_empty((batch, length, block.out_weight.shape[0]))
+    out = x.new_empty((batch * length, block.out_weight.shape[0]))
     features = x.new_empty((block.x_weight.shape[0], batch * length))
     kept = x.new_empty(x.shape if keeps else 0), x.new_empty((channels, batch * length) if keeps else 0)
     return out, features, empty_checkpoints(x, block.A, training), *kept
@@ -141,7 +145,6 @@ def _backward(
     with _without_autocast():
         x = block.convolve() if x is None else x
         inputs = block.scan_inputs(x, block.project_delta(features) if delta is None else delta, features)
-        dout = dout.flatten(0, 1)
         dy = out_weight.t() @ dout.t()
         y, dx, dxz = torch.empty_like(dy), torch.empty_like(dy), empty_sequences(xz)
         grads = empty_gradients(inputs, du=block.sequences(dx), dz=dxz[:, channels:])
@@ -159,8 +162,8 @@ def _backward(
         ddelta_weight = ddelta @ features[:rank].t()
         dx_weight = torch.bmm(block.sequences(dfeatures), x.transpose(1, 2)).sum(0)
         dx.addmm_(x_weight.t(), dfeatures)
-        filters = conv_weight, conv_bias
-        dfilters = conv.backward(block.sequences(dx), None, dxz[:, :channels], block.raw_x, *filters, None, None, True)
+        conv_inputs = block.raw_x, conv_weight, conv_bias, None, None, True
+        dfilters = conv.launch_backward(dxz[:, :channels], *conv_inputs, block.sequences(dx), None)
         dprojections = dx_weight, ddelta_weight, dout_weight, None if out_bias is None else dout.sum(0)
     results = (dxz, *dfilters[:2], *dprojections, grads.A, grads.D, grads.delta_bias)
     return [grad for tensor, grad in zip(block, results, strict=True) if tensor is not None and grad is not None]

@@ -5,7 +5,7 @@ from torch import Tensor
 
 from ._checks import FLOATS, check_leading, check_optional, check_tensor
 from ._library import Entry
-from ._operators import operator
+from ._operators import mark_written, operator
 
 # Arguments in selective_scan/update.hip.
 _RANKS = {"state": 3, "x": 2, "dt": 2, "z": 2, "out": 2, "A": 2, "B": 2, "C": 2, "D": 1, "dt_bias": 1}
@@ -89,6 +89,7 @@ def _update(
     sizes = (x.shape[0], heads, x.shape[-1], state.shape[-1], heads // groups, state.shape[0])
     wide_rows = rows is not None and rows.dtype == torch.int64
     entry((state, x, dt, z, out, A, B, C, D, dt_bias, rows), *sizes, softplus, wide_rows, 0, 0)
+    mark_written((state,))
     return out
 
 

@@ -66,7 +66,7 @@ class _PlannedScan(torch.autograd.Function):
 
 def _backward_plan(inputs: Inputs, softplus: bool, checkpoints: Tensor, dout: Tensor) -> Backward | None:
     """The forward pass's plan says nothing here, since hooks on saved tensors may have changed their layouts."""
-    if torch.is_grad_enabled():
+    if torch.is_grad_enabled():  # For a second derivative, which the operator refuses.
         return None
     tensors, options = (*inputs, checkpoints, dout), (softplus, torch.are_deterministic_algorithms_enabled())
     if plan := BACKWARD_PLANS.find(tensors, options):

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from ._library import EMULATED, Entry, Repeated
 
-# Problem and its constants, in selective_scan/problem.h.
+# Problem and its constants, in selective_scan/problem.h and tile.h.
 _FORWARD_VIEWS = {
     "u": 3,
     "delta": 3,
@@ -41,7 +41,7 @@ _WORTH_WIDENING = 48  # With fewer, the forward pass gives each twice the lanes.
 # pays, and the shortest length.
 _WORTH_CUTTING = ((14, 2048), (26, 256))
 _MOST_SEGMENTS = 64
-_BLOCK_CHANNELS = 32 if torch.version.hip else 16
+_BLOCK_CHANNELS = 32 if torch.version.hip else 16  # Tiling::kChannels in tile.h, for real states.
 
 
 class Inputs(NamedTuple):

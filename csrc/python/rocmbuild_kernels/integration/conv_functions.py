@@ -44,8 +44,8 @@ def causal_conv1d_bwd_function(
     if return_dinitial_states and initial_states is None:
         initial_states = x.new_zeros(state_shape)
     dx = torch.empty_like(x) if dx is None else dx
-    dweight, dbias, dinitial_states = conv.backward(
-        dout, dfinal_states, dx, x, weight, bias, seq_idx, initial_states, bool(silu_activation)
+    dweight, dbias, dinitial_states = conv.backward_into(
+        dx, x, weight, bias, seq_idx, initial_states, bool(silu_activation), dout, dfinal_states
     )
     return dx, dweight, None if bias is None else dbias, dinitial_states if return_dinitial_states else None
 
