@@ -79,11 +79,11 @@ bool has_whole_rows(const Conv& conv, const Views&... tensors) {
 void forward_time_major(const Conv& conv, Launcher& launcher);
 void backward_time_major(const Conv& conv, Launcher& launcher);
 
-// For tensors that fit_channel_last.
+// Only where fits_channel_last() holds.
 void forward_channel_last(const Conv& conv, Launcher& launcher);
 void backward_channel_last(const Conv& conv, Launcher& launcher);
 
-// For small inputs in either layout, with the usual options.
+// For small inputs in either layout, with no mask and no initial states.
 bool fits_small(const Conv& conv);
 void forward_small(const Conv& conv, Launcher& launcher);
 

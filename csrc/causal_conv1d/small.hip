@@ -7,7 +7,7 @@
 namespace rocmbuild::conv {
 namespace {
 
-constexpr int64_t kMostElements = 1 << 22;
+constexpr int64_t kMostElements = 1 << 22;  // Also in conv.py.
 constexpr int kThreads = 128;
 constexpr int kSteps = 4;  // Per lane, in the channel-last kernel.
 
@@ -17,7 +17,7 @@ class Filters {
  public:
   DEVICE Filters(const Conv& conv, int channel) {
     const W* weights = conv.weight.as<W>() + channel * kTaps;
-    const W* biases = conv.bias ? conv.bias.as<W>() + channel : weights;
+    const W* biases = conv.bias ? conv.bias.as<W>() + channel : weights;  // As in load_filters_as(): no branch.
     taps_ = Packed<W, N * kTaps>::load(weights);
 #pragma unroll
     for (int i = 0; i < N; ++i) biases_[i] = biases[i];

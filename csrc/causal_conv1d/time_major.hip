@@ -179,7 +179,8 @@ void launch(const Kernel (&kernels)[3], int chunks, const Conv& conv, Launcher& 
   const Rows kind = conv.masked() ? Rows::kMasked : whole ? Rows::kWhole : Rows::kRagged;
   const int length = conv.length + (allows_wide_access(conv.x) ? 0 : kWide<T> - 1);
   const int tile_length = chunks * launcher.wave_size() * kWide<T>;
-  launch_tiled(kernels[static_cast<int>(kind)], conv.channels, launcher.wave_size(), length, tile_length, conv, launcher);
+  const Kernel kernel = kernels[static_cast<int>(kind)];
+  launch_tiled(kernel, conv.channels, launcher.wave_size(), length, tile_length, conv, launcher);
 }
 
 }  // namespace
