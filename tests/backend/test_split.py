@@ -216,6 +216,9 @@ def test_a_precompiled_header_changes_neither_the_code_nor_the_cache_key(write_p
     folder = Path(os.environ["ROCMBUILD_BUILD_DIR"])
     assert not list(folder.rglob("*.pch")), "nothing was compiled, so no header was needed"
     assert "nothing to compile" in build(root, *cache).stderr
+    unshared = (*cache, "--launcher=env", "--build-dir", tmp_path / "unshared")  # a launcher gets no such header
+    build(root, *unshared)
+    assert "nothing to compile" in build(root, *unshared).stderr
     assert kernels == kernels_of(build(root, "--split=off"))
 
 
@@ -233,6 +236,20 @@ def test_a_precompiled_header_is_made_again_when_stale_or_damaged(write_project,
         header.write_bytes(b"CPCH")
     (root / "a.hip").write_text(source.replace("[SIZE]", "[SIZE * 2]"))
     assert lds_by_target(build(root, targets="gfx942")) == {"gfx942": 64}
+
+
+def test_a_library_inside_the_project_is_not_precompiled(write_project, build):
+    """Debug information would name it by its full path in the build folder."""
+    files = {f"{name}.hip": "#include <thrust/next.h>\n" + f"int {name}() {{ return next(); }}" for name in "abc"}
+    table = pyproject(device_flags=["-g", "-isystem", "vendor"])
+    root = write_project(
+        {
+            "pyproject.toml": table,
+            "vendor/thrust/next.h": "#pragma once\ninline int next() { static int n; return ++n; }",
+            **files,
+        }
+    )
+    assert os.fsencode(os.environ["ROCMBUILD_BUILD_DIR"]) not in library_bytes(build(root))
 
 
 def test_a_cut_comes_from_the_cache(write_project, build, tmp_path):

@@ -29,6 +29,7 @@ from rocmbuild.compile.wrapper import INSTEAD_VARIABLE
 from rocmbuild.files import digest
 from rocmbuild.machine import Rocm
 from rocmbuild.plan import Plan, PlannedExtension
+from rocmbuild.project.includes import search_path
 from rocmbuild.project.model import Extension
 from rocmbuild.targets import Target
 
@@ -44,7 +45,7 @@ def hip_jobs(
     """The jobs for the HIP files of one extension, which is given in its translated form."""
     staged = not split.obstacle(plan, rocm, extension)
     precompile = staged and not plan.settings.launcher  # another machine would not have the header
-    starts = shared_starts([unit.path for unit in units], extension.include_dirs) if precompile else {}
+    starts = shared_starts([unit.path for unit in units], _own_folders(plan, extension)) if precompile else {}
     passes = Passes(plan, rocm, layout, planned, extension, Compiled(), starts)
     if staged:
         _Staged(passes, split.cut_for(rocm, extension, len(units))).compile(units)
@@ -52,6 +53,12 @@ def hip_jobs(
         for unit in units:
             _ordinary(passes, unit)
     return passes.compiled
+
+
+def _own_folders(plan: Plan, extension: Extension) -> list[Path]:
+    """Where the project's own headers are. A folder that a flag names elsewhere is a library's."""
+    folders = search_path(extension, plan.workspace.stage)
+    return [each for each in folders if each in extension.include_dirs or each.is_relative_to(plan.workspace.dir)]
 
 
 def _ordinary(passes: Passes, unit: Unit) -> None:

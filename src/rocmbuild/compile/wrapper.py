@@ -67,15 +67,22 @@ def made(header: Path) -> bool:
         return header.exists() or not subprocess.call(["/bin/sh", script.name], stderr=subprocess.DEVNULL)
 
 
+def make_portable(depfile: Path, header: str) -> None:
+    """The cache hands this list of headers to other build folders, and to builds that precompile nothing.
+
+    clang lists a precompiled header's inputs by their full paths, and among them the file that it was made from.
+    """
+    here = os.fsencode(Path.cwd()).replace(b"$", b"$$").replace(b"#", b"\\#").replace(b" ", b"\\ ")
+    made_from = os.fsencode(f"{header.rpartition('.hip')[0]}.hip")
+    depfile.write_bytes(depfile.read_bytes().replace(here + b"/", b"").replace(made_from, b""))
+
+
 def with_header(header: str, compiler: str, arguments: list[str]) -> int:
     if not made(Path(header)):
         return subprocess.call([compiler, *arguments])
     status = subprocess.call([compiler, *arguments, "-Xclang", "-include-pch", "-Xclang", header])
     if not status:
-        # clang lists a precompiled header's own inputs by their full paths, and the cache is for other folders too.
-        depfile = Path(arguments[arguments.index("-MF") + 1])
-        here = os.fsencode(Path.cwd()).replace(b"$", b"$$").replace(b"#", b"\\#").replace(b" ", b"\\ ")
-        depfile.write_bytes(depfile.read_bytes().replace(here + b"/", b""))
+        make_portable(Path(arguments[arguments.index("-MF") + 1]), header)
     return status
 
 
