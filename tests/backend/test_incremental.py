@@ -2,12 +2,11 @@
 
 import os
 import shutil
-import socket
 import subprocess
 from pathlib import Path
 
 import pytest
-from backend_helpers import cache_counts, compiled, kernel, lds_by_target, library_bytes, pyproject, sized_by
+from backend_helpers import cache_counts, compiled, free_port, kernel, lds_by_target, library_bytes, pyproject, sized_by
 
 DEVICE_ONLY = """\
 #ifdef __HIP_DEVICE_COMPILE__
@@ -113,9 +112,7 @@ def test_cache_off_and_its_size_limit(project, build, tmp_path):
 
 @pytest.fixture
 def redis(tmp_path):
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        port = probe.getsockname()[1]
+    port = free_port()
     command = ["redis-server", "--bind", "127.0.0.1", "--port", str(port), "--save", "", "--dir", tmp_path]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
         try:
@@ -134,4 +131,5 @@ def test_two_machines_share_a_cache_through_redis(project, build, tmp_path, redi
     first = on("one")
     assert on("two") == first
     counts = cache_counts(tmp_path / "two/cache")
-    assert (counts["remote_storage_hit"], counts["cache_miss"]) == (3, 0)
+    assert counts["remote_storage_hit"] == cache_counts(tmp_path / "one/cache")["cache_miss"] > 0
+    assert counts["cache_miss"] == 0

@@ -7,7 +7,7 @@ import tarfile
 import zipfile
 
 import pytest
-from backend_helpers import compiled, kernels_of, pyproject, snapshot, wheel_of
+from backend_helpers import compiled, kernels_of, pyproject, run_installed, snapshot
 
 from rocmbuild import build as building
 from rocmbuild import flags
@@ -32,12 +32,10 @@ def python_files(plan):
 
 def value_of(result, folder, module="demo._C"):
     """What `f` returns, once the wheel is installed."""
-    zipfile.ZipFile(wheel_of(result)).extractall(folder)
-    code = f"import {module}; print({module}.library.f())"
-    return int(subprocess.run([sys.executable, "-c", code], cwd=folder, capture_output=True, check=True).stdout)
+    return int(run_installed(result, folder, "-c", f"import {module}; print({module}.library.f())"))
 
 
-def second(name, sources, **keys):
+def extension_table(name, sources, **keys):
     return "".join(pyproject(sources, name=name, **keys).partition("[[tool")[1:])
 
 
@@ -206,7 +204,7 @@ def test_headers_above_a_project_that_is_not_in_git(write_project, build, tmp_pa
 
 
 def test_one_extension_links_another(write_project, build, tmp_path):
-    table = pyproject("a.cpp", name="demo.ops._C", libraries=["core"]) + second("demo.core", "core.cpp")
+    table = pyproject("a.cpp", name="demo.ops._C", libraries=["core"]) + extension_table("demo.core", "core.cpp")
     files = {"a.cpp": "int g();\n" + RETURNS.format("g()"), "core.cpp": "int g() { return 7; }\n"}
     result = build(write_project({"pyproject.toml": table} | files))
     assert "warning" not in result.stderr
@@ -214,7 +212,7 @@ def test_one_extension_links_another(write_project, build, tmp_path):
 
 
 def test_extensions_that_link_each_other_are_refused(write_project):
-    table = pyproject("a.cpp", name="demo.a", libraries=["b"]) + second("demo.b", "a.cpp", link_flags=["-la"])
+    table = pyproject("a.cpp", name="demo.a", libraries=["b"]) + extension_table("demo.b", "a.cpp", link_flags=["-la"])
     with pytest.raises(BuildError, match="in a circle"):
         planned(write_project({"pyproject.toml": table, "a.cpp": ""}))
 

@@ -27,6 +27,6 @@ def test_the_schema_takes_our_projects_and_refuses_a_wrong_key():
 
 
 @pytest.mark.parametrize("page", [ROOT / "README.md", *sorted(DOCS.glob("*.md"))], ids=lambda page: page.name)
-def test_links(page):
+def test_every_link_leads_to_a_file(page):
     links = re.findall(r"\]\((?!https?:|#)([^)#]+)", re.sub(r"`[^`]*`", "", page.read_text()))
     assert [link for link in links if not (page.parent / link).exists()] == []

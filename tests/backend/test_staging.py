@@ -44,7 +44,7 @@ def test_environments_old_builds_and_the_build_folder_are_left_out(write_project
         assert names(staged(root, build_dir=str(root / "out"))) == {"a/build/kept.py"}
 
 
-def test_links(write_project, tmp_path):
+def test_links_inside_are_kept_and_those_that_lead_out_are_followed(write_project, tmp_path):
     write_project({"x.h": "outside"}, folder="outside")
     root = write_project({"real/y.h": "inside"})
     for name, target in {"alias": root / "real", "out": "../outside", "loop": "..", "broken": "/no/such"}.items():

@@ -3,13 +3,23 @@
 import json
 import os
 import subprocess
-import sys
 import tarfile
 import zipfile
 from pathlib import Path
 
 import pytest
-from backend_helpers import kernel, kernels_of, lds_by_target, library_bytes, pyproject, sized_by, snapshot, wheel_of
+from backend_helpers import (
+    kernel,
+    kernels_of,
+    lds_by_target,
+    library_bytes,
+    pyproject,
+    run_emulated,
+    run_installed,
+    sized_by,
+    snapshot,
+    wheel_of,
+)
 
 from rocmbuild import backend
 from rocmbuild.binary import read_library
@@ -27,13 +37,6 @@ PyMODINIT_FUNC PyInit__C() {
   return module;
 }
 """
-
-
-def run_installed(wheel, folder, *arguments):
-    zipfile.ZipFile(wheel).extractall(folder)
-    result = subprocess.run([sys.executable, *arguments], cwd=folder, capture_output=True, text=True)
-    assert result.returncode == 0, result.stderr
-    return result.stdout.strip()
 
 
 @pytest.mark.parametrize("split", ["auto", "off"])
@@ -65,26 +68,23 @@ def test_odd_paths_and_defines_stay_text(write_project, build, tmp_path):
     files |= {f"{odd}/m.cpp": MODULE, f"{odd}/-m.c": "int from_c(void) { int new = 0; return new; }"}
     root = write_project({"pyproject.toml": table, "demo/__init__.py": "", **files}, folder=f'{odd} "top"')
     result = build(root, "--build-dir", tmp_path / f'{odd} "build"', targets="gfx1100")
-    shown = run_installed(wheel_of(result), tmp_path / "site", "-c", "from demo import _C; print(_C.lanes, _C.text)")
+    shown = run_installed(result, tmp_path / "site", "-c", "from demo import _C; print(_C.lanes, _C.text)")
     assert shown == "32 " + text.replace("\\\\", "\\")
     assert not list(tmp_path.rglob("pwned"))
 
 
 def test_the_example_computes_on_the_emulator(build, tmp_path):
-    wheel = wheel_of(build(EXAMPLES / "saxpy", targets="gfx942,gfx1100"))
-    (script := tmp_path / "use.py").write_text(
-        "import sys; sys.path.insert(0, '.')\nfrom saxpy import saxpy\nprint(saxpy(2, [1, 2], [10, 20]))"
-    )
+    result = build(EXAMPLES / "saxpy", targets="gfx942,gfx1100")
+    code = "from saxpy import saxpy; print(saxpy(2, [1, 2], [10, 20]))"
     for target in ("gfx942", "gfx1100"):
-        emulate = ("-m", "rocmbuild", "emulate", "--target", target, script)
-        assert run_installed(wheel, tmp_path / "site", *emulate) == "[12.0, 24.0]"
+        assert run_emulated(result, tmp_path / "site", target, code) == "[12.0, 24.0]"
 
 
 def test_the_torch_example_imports(build, tmp_path):
     result = build(EXAMPLES / "torch_op")
     assert {kernel.target for kernel in kernels_of(result)} == {"gfx942"}
     code = "import torch, warp_sum; print(torch.ops.warp_sum.row_sums.default._schema)"
-    assert run_installed(wheel_of(result), tmp_path / "site", "-c", code) == "warp_sum::row_sums(Tensor x) -> Tensor"
+    assert run_installed(result, tmp_path / "site", "-c", code) == "warp_sum::row_sums(Tensor x) -> Tensor"
 
 
 RELOCATABLE = {

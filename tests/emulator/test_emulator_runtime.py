@@ -32,6 +32,7 @@ def test_copies_streams_events_and_variables(gpu, library):
 
 
 def test_wrong_calls_return_errors(gpu, library):
+    """The checks are in host.hip, and `call` raises if one fails."""
     gpu.call(library, "wrong_calls")
 
 

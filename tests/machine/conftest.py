@@ -6,7 +6,10 @@ from pathlib import Path
 import pytest
 from pretend import Pretend
 
+from rocmbuild.detect import detect
+from rocmbuild.errors import Findings
 from rocmbuild.files import digest, locked
+from rocmbuild.settings import Given, Settings
 
 
 @pytest.fixture
@@ -21,6 +24,14 @@ def box(bare):
     """The same with AMD's ROCm 6.4 in /opt/rocm, and still no GPU."""
     bare.rocm()
     return bare
+
+
+@pytest.fixture(scope="session")
+def real_machine():
+    """The machine that the tests run on, with its real toolchain."""
+    found = detect(Settings(targets=Given("gfx942", "the test")), Findings())
+    assert found.rocm, found.problems["rocm"]
+    return found
 
 
 @pytest.fixture(scope="session")

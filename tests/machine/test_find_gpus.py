@@ -43,7 +43,8 @@ def visible(machine):
 
 
 def test_kfd_numbers_are_decoded_in_node_order(bare):
-    bare.gpus(90010, 90012, 90402, 100300, 110501, 120500, 139909, cpus=8)
+    not_yet_made = 139909
+    bare.gpus(90010, 90012, 90402, 100300, 110501, 120500, not_yet_made, cpus=8)  # node 10 comes after node 9
     assert visible(bare.detect()).split()[:6] == ["gfx90a", "gfx90c", "gfx942", "gfx1030", "gfx1151", "gfx1250"]
 
 

@@ -1,4 +1,4 @@
-"""ROCm wherever it lives: the FIND, PART, HOST and VER kinds of failure."""
+"""ROCm wherever it lives, and what is said when it is partial, too old or lacks a host compiler."""
 
 import pytest
 from pretend import LAYOUTS, extension

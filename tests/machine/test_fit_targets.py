@@ -1,4 +1,4 @@
-"""Which targets a build gets: the ARCH, WAVE and SUPP kinds of failure."""
+"""Which targets a build gets, and which are refused for their compiler, wave size or extension."""
 
 import pytest
 from pretend import KNOWN, extension

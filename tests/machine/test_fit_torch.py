@@ -1,4 +1,4 @@
-"""The platform, torch's flavour and version skew: the FLAV and VER kinds of failure."""
+"""The platform, torch's flavour and version skew."""
 
 import pytest
 from pretend import extension

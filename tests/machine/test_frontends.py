@@ -1,4 +1,4 @@
-"""Real pip, uv and build compile against the torch that the user already has: the FLAV kind of failure.
+"""Real pip, uv and build compile against the torch that the user already has.
 
 Each torch here is a tiny package whose header holds its name, so the built library shows which one was used.
 The wheelhouse offers a CUDA torch, as the public index does.
@@ -16,11 +16,8 @@ from pathlib import Path
 
 import pytest
 
-from rocmbuild.detect import detect
-from rocmbuild.errors import Findings
 from rocmbuild.files import read_toml
 from rocmbuild.machine import dotted
-from rocmbuild.settings import Given, Settings
 
 REPOSITORY = Path(__file__).parents[2]
 OLD_PIP, NEW_PIP = "pip==23.2.1", "pip>=26.2"
@@ -49,11 +46,11 @@ __global__ void twice(float* x) { x[threadIdx.x] *= 2; }
 
 
 @pytest.fixture(scope="module")
-def torches(tmp_path_factory):
+def torches(real_machine, tmp_path_factory):
     """The files of the user's ROCm torch and of the index's CUDA torch."""
     empty = tmp_path_factory.mktemp("empty") / "empty.so"
     subprocess.run(["cc", "-shared", "-xc", os.devnull, "-o", empty], check=True)
-    hip = dotted(detect(Settings(targets=Given("gfx942", "")), Findings()).rocm.hip_version)
+    hip = dotted(real_machine.rocm.hip_version)
 
     def files(version, whose, **values):
         info = f"torch-{version}.dist-info"

@@ -6,9 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from rocmbuild.detect import detect
-from rocmbuild.errors import Findings
-from rocmbuild.settings import Given, Settings
+pytestmark = pytest.mark.skipif(Path("/sys/class/kfd").exists(), reason="the driver is asked first, and answers")
 
 # As much of a HIP runtime as the probe calls. The structure is the real one, from the toolchain's headers.
 RUNTIME = """
@@ -49,15 +47,11 @@ def doctor(rocmbuild, fetched):
 
 
 @pytest.fixture(scope="module")
-def runtime(tmp_path_factory):
-    rocm = detect(Settings(targets=Given("gfx942", "")), Findings()).rocm
+def runtime(real_machine, tmp_path_factory):
     folder = tmp_path_factory.mktemp("runtime")
-    command = ["cc", "-shared", "-fPIC", "-D__HIP_PLATFORM_AMD__", f"-I{rocm.include_dir}", "-xc", "-"]
+    command = ["cc", "-shared", "-fPIC", "-D__HIP_PLATFORM_AMD__", f"-I{real_machine.rocm.include_dir}", "-xc", "-"]
     subprocess.run([*command, "-o", folder / "libamdhip64.so"], input=RUNTIME, text=True, check=True)
     return str(folder)
-
-
-pytestmark = pytest.mark.skipif(Path("/sys/class/kfd").exists(), reason="the driver is asked first, and answers")
 
 
 def test_the_real_package_on_the_real_runtime_reports_no_device(doctor):

@@ -1,4 +1,4 @@
-"""The checks before the first compile, on the real toolchain: the PART, HOST and FLAG kinds of failure."""
+"""The checks before the first compile, on the real toolchain: flags, headers and libraries."""
 
 import os
 import shlex
@@ -11,7 +11,6 @@ from pretend import extension
 from test_user_flags import FEDORA
 
 from rocmbuild import preflight
-from rocmbuild.detect import detect
 from rocmbuild.errors import Findings
 from rocmbuild.plan import Plan, PlannedExtension
 from rocmbuild.preflight.includes import certain_includes
@@ -24,18 +23,11 @@ from rocmbuild.workspace import Workspace
 SETTINGS = Settings(targets=Given("gfx942", "the test"))
 
 
-@pytest.fixture(scope="module")
-def machine():
-    found = detect(SETTINGS, Findings())
-    assert found.rocm, found.problems["rocm"]
-    return found
-
-
 @pytest.fixture
-def check(machine, tmp_path):
+def check(real_machine, tmp_path):
     """Runs the preflight for one extension, and gives its problems as text."""
 
-    def run(wanted, targets="gfx942", *, on=machine, environment=None, **parts):
+    def run(wanted, targets="gfx942", *, on=real_machine, environment=None, **parts):
         on = replace(on, rocm=replace(on.rocm, **parts))
         findings, chosen = Findings(), parse_targets(targets)
         environment = {**os.environ, **(environment or {})}
@@ -50,11 +42,11 @@ def check(machine, tmp_path):
 
 
 @pytest.fixture
-def only_hip(machine, tmp_path):
+def only_hip(real_machine, tmp_path):
     """An include folder with HIP and none of the libraries."""
     folder = tmp_path / "include"
     folder.mkdir()
-    (folder / "hip").symlink_to(machine.rocm.include_dir / "hip")
+    (folder / "hip").symlink_to(real_machine.rocm.include_dir / "hip")
     return folder
 
 
@@ -84,8 +76,8 @@ def test_relocatable_code_compiles_and_links(check):
     assert check(extension(device_flags=("-rdc=true",))) == ""
 
 
-def test_nvcc_takes_flags_written_for_hipcc(check, machine):
-    assert machine.cuda, machine.problems["cuda"]
+def test_nvcc_takes_flags_written_for_hipcc(check, real_machine):
+    assert real_machine.cuda, real_machine.problems["cuda"]
     flags = ("-ffast-math", "-mllvm", "-x", "-Wall", "-fgpu-rdc", "--offload-arch=gfx942", "-fvisibility=hidden")
     assert check(extension(sources=["a.cu"], device_flags=flags), "9.0a+PTX") == ""
 
@@ -148,8 +140,8 @@ def test_headers_that_the_build_does_not_need_are_not_asked_for(check, only_hip,
     assert "libhipfft-dev" in check(replace(wanted, defines=("WITH_FFT",)), include_dir=only_hip)
 
 
-def test_missing_python_headers_name_the_package(check, machine, tmp_path):
-    without = replace(machine, python=replace(machine.python, include_dirs=(tmp_path,)))
+def test_missing_python_headers_name_the_package(check, real_machine, tmp_path):
+    without = replace(real_machine, python=replace(real_machine.python, include_dirs=(tmp_path,)))
     assert "sudo apt install python3." in check(extension(), on=without)
     assert check(extension(kind="library"), on=without) == ""
 

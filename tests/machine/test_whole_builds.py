@@ -1,4 +1,4 @@
-"""Rows of the FLAG, HOST and WAVE kinds that only a whole build on the real toolchain can show."""
+"""Matters of flags, host compilers and wave sizes that only a whole build on the real toolchain can show."""
 
 import json
 import os
@@ -75,9 +75,9 @@ def test_relocatable_code_is_linked_across_files_and_each_target_has_its_width(b
     assert build(sources, ["-rdc=true"], "gfx90a:xnack- gfx1100") == [("gfx1100", 32), ("gfx90a:xnack-", 64)]
 
 
-def test_a_relocated_install_with_no_hipcc_no_unversioned_runtime_and_a_half_installed_gcc(build, bare):
+def test_a_relocated_install_with_no_hipcc_no_unversioned_runtime_and_a_half_installed_gcc(build, bare, real_machine):
     """The real toolchain, linked into the shape of the pip SDK's runtime tree."""
-    real, root = detect(Settings(targets=Given("gfx942", "")), Findings()).rocm, bare.root / "my rocm"
+    real, root = real_machine.rocm, bare.root / "my rocm"
     gcc, soname = real.default_gcc, f"libamdhip64.so.{real.hip_version[0]}"
     links = {
         root / "include/hip": real.include_dir / "hip",

@@ -90,6 +90,11 @@ class Yard:
     def named_library(self, soname, source="", *inputs):
         return self.link(self.c_object(source), f"-Wl,-soname,{soname}", *inputs, name=soname)
 
+    def versioned_library(self, soname, source, version, *inputs):
+        """A library whose every symbol has this version."""
+        (script := self.folder / f"{version}.map").write_text(f"{version} {{ global: *; }};")
+        return self.named_library(soname, source, f"-Wl,--version-script={script}", *inputs)
+
     def runtime(self, major=7):
         return self.named_library(f"libamdhip64.so.{major}", RUNTIME)
 

@@ -93,8 +93,7 @@ def test_a_symbol_from_another_library_of_the_wheel(job, yard, capsys):
 
 def test_a_symbol_version_that_torchs_runtime_lacks(job, yard):
     def runtime(version):
-        (script := yard.folder / f"{version}.map").write_text(f"{version} {{ global: *; }};")
-        return yard.named_library("libamdhip64.so.7", "void hipNew(void) {}", f"-Wl,--version-script={script}")
+        return yard.versioned_library("libamdhip64.so.7", "void hipNew(void) {}", version)
 
     job.machine = yard.machine(version="2.8.0")
     shutil.copyfile(runtime("hip_7.0"), job.machine.torch.root / "lib" / "libamdhip64.so")
@@ -104,8 +103,7 @@ def test_a_symbol_version_that_torchs_runtime_lacks(job, yard):
 
 def test_condas_older_libstdcxx_is_the_one_that_counts(job, yard, tmp_path):
     def libstdcxx(version):
-        (script := yard.folder / f"{version}.map").write_text(f"{version} {{ global: *; }};")
-        return yard.named_library("libstdc++.so.6", "void _ZSt9terminatev(void) {}", f"-Wl,--version-script={script}")
+        return yard.versioned_library("libstdc++.so.6", "void _ZSt9terminatev(void) {}", version)
 
     (site := tmp_path / "conda/lib/python3.11/site-packages").mkdir(parents=True)
     shutil.copy(libstdcxx("GLIBCXX_3.3"), tmp_path / "conda/lib")

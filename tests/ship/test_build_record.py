@@ -62,6 +62,6 @@ def test_a_later_format_is_not_guessed_at():
 @pytest.mark.parametrize(
     "text", ["", "[]", "{}", "[" * 100_000, json.dumps({**STORED, "targets": ["gfx942"]})], ids=range(5)
 )
-def test_damage(text):
+def test_a_damaged_record_is_refused(text):
     with pytest.raises(Malformed, match="build record"):
         record.parse(text)

@@ -34,19 +34,19 @@ def installed(yard, tmp_path_factory):
 
 
 @pytest.fixture
-def site(installed, tmp_path):
-    site = shutil.copytree(installed, tmp_path / "site")
-    show_gpus(site)
-    return site
-
-
-@pytest.fixture
 def site_with(installed, tmp_path):
+    """site_with(110000, ...) is a copy of the installed package, whose guard sees these GPUs."""
+
     def make(*gpus):
         show_gpus(shutil.copytree(installed, tmp_path / "site"), *gpus)
         return tmp_path / "site"
 
     return make
+
+
+@pytest.fixture
+def site(site_with):
+    return site_with()
 
 
 def test_it_imports_torch_and_leaves_the_real_module_in_place(site, yard):
@@ -78,7 +78,7 @@ def test_another_torch_is_one_message(site, yard, torch, reason):
     message = output.partition("ImportError: ")[2]
     assert message.startswith("demo._C (demo 1.0) does not fit here: ") and reason in message.splitlines()[0]
     assert "built for: torch 2.9.1+rocm7.0, HIP 7.2.1, gfx942 gfx1100" in message
-    assert f"found:     torch {torch.get('version', '2.9.1')}" in message if torch else "no torch" in message
+    assert (f"found:     torch {torch.get('version', '2.9.1')}" if torch else "no torch") in message
     assert "--no-cache-dir --no-binary demo demo==1.0" in message and "rocmbuild rebuild demo" in message
 
 

@@ -21,7 +21,7 @@ def foreign(yard, tmp_path):
     return write_wheel(tmp_path / "foreign", {"demo/_C.so": library})
 
 
-def test_json(job, rocmbuild):
+def test_json_lists_each_kernel_and_both_verdicts(job, rocmbuild):
     report = json.loads(rocmbuild("inspect", job.add_torch_module().assemble(), "--json").stdout)
     assert report["targets"] == ["gfx942", "gfx1100"]
     keys = ("target", "name", "warp_size", "lds_bytes", "scratch_bytes")
@@ -72,7 +72,7 @@ def test_a_wheel_for_another_machine_is_sound_but_does_not_fit(job, yard, foreig
         assert reason in found.misfits[0]
 
 
-def test_fit(job, yard, foreign):
+def test_a_wheel_fits_its_gpu_and_its_python_and_with_no_gpu_that_is_unknown(job, yard, foreign):
     for path in (foreign, job.add_torch_module().assemble()):
         assert judge(path, yard.machine("gfx942:xnack-")).fits is True
         assert judge(path, yard.machine()).fits is None

@@ -48,8 +48,7 @@ def test_torchs_python_library_rules_out_abi3(job, yard, capsys):
 
 
 def needing(yard, soname, version):
-    (script := yard.folder / f"{version}.map").write_text(f"{version} {{ global: *; }};")
-    system = yard.named_library(soname, "void f(void) {}", f"-Wl,--version-script={script}", "-nostdlib")
+    system = yard.versioned_library(soname, "void f(void) {}", version, "-nostdlib")
     return yard.link(yard.c_object("void f(void); void g(void) { f(); }"), system, "-nostdlib")
 
 
