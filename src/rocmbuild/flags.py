@@ -169,12 +169,14 @@ def _common(plan: Plan, extension: Extension) -> list[str]:
     system: list[Path] = []
     if torch:
         defines += _torch_defines(torch, extension, platform)
-        system += [torch.root / "include", torch.root / "include/torch/csrc/api/include"]
+        system += torch.own_include_dirs
     if extension.kind == "python" or torch:
         system += machine.python.include_dirs
     system += extension.system_dirs
     if toolkit := {"rocm": machine.rocm, "cuda": machine.cuda, None: None}[platform]:
         system.append(toolkit.include_dir)
+    if torch and torch.shared_include_dir:  # last, since the environment may hold another toolkit too
+        system.append(torch.shared_include_dir)
     if extension.limited_api and not any("Py_LIMITED_API" in flag for flag in extension.defines + extension.host_flags):
         defines.append(f"Py_LIMITED_API=0x03{_limited_api_minor(plan):02X}0000")
     return [

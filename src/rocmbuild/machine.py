@@ -80,6 +80,16 @@ class Torch:
     rocm_release: Version | None = None
     pybind11_abi: str = ""  # such as "_cxxabi1011"; up to torch 2.8, extensions must repeat it
     hip_runtime: Path | None = None  # the libamdhip64 that it carries, if it does
+    shared_include_dir: Path | None = None  # its environment's, if its headers are there, as conda-forge's are
+
+    @property
+    def include_dir(self) -> Path:
+        return self.shared_include_dir or self.root / "include"
+
+    @property
+    def own_include_dirs(self) -> tuple[Path, Path]:
+        """The folders to search that hold nothing but torch's headers."""
+        return self.root / "include", self.include_dir / "torch/csrc/api/include"
 
 
 @dataclass(frozen=True)

@@ -43,6 +43,14 @@ def test_an_old_torch_gives_its_abi_without_being_imported(bare):
     assert read_torch(root, Findings()).cxx11_abi
 
 
+def test_headers_in_the_environment_count_only_if_torch_has_none(bare, tmp_path):
+    root = bare.torch(site=tmp_path / "conda/lib/python3.12/site-packages")
+    (tmp_path / "conda/include/ATen").mkdir(parents=True)
+    assert read_torch(root, Findings()).include_dir == tmp_path / "conda/include"
+    (root / "include/ATen").mkdir(parents=True)
+    assert read_torch(root, Findings()).include_dir == root / "include"
+
+
 def test_an_unreadable_torch_is_not_called_absent(box):
     box.write(box.torch() / "version.py", "# emptied")
     outcome = box.fit(WITH_TORCH, GPU_ARCHS="gfx942")

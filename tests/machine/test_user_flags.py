@@ -1,4 +1,4 @@
-"""Flags as projects and distributions write them: the FLAG and HOST kinds of failure."""
+"""Flags as projects and distributions write them, sorted for the compilers that we run."""
 
 import shlex
 

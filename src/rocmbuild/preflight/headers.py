@@ -32,8 +32,8 @@ def check_headers(plan: Plan, findings: Findings) -> None:
     if any(extension.kind == "python" or extension.torch for extension in extensions):
         findings.add_problems(python_header_problems(machine))
     torch = machine.torch if any(extension.torch for extension in extensions) else None
-    if torch and not findings.problems and not exists(torch.root / "include/ATen"):
-        findings.refuse(f"torch {torch.version} has no headers in {torch.root / 'include'}", "reinstall torch")
+    if torch and not findings.problems and not exists(torch.include_dir / "ATen"):
+        findings.refuse(f"torch {torch.version} has no headers in {torch.include_dir}", "reinstall torch")
     if plan.platform == "rocm" and machine.rocm:
         wanted: dict[str, str] = {}
         for extension in filter(uses_gpu, extensions):
@@ -65,7 +65,7 @@ def _missing(plan: Plan, extension: Extension, rocm: Rocm) -> dict[str, str]:
     absent = absent_libraries(rocm, [*folders, *elsewhere, Path("/usr/local/include")])
     # torch's headers are many, so they are read only where that can turn something up.
     if extension.torch and plan.machine.torch and any(rocm_libraries()[name].get("torch") for name in absent):
-        folders += [plan.machine.torch.root / part for part in ("include", "include/torch/csrc/api/include")]
+        folders += dict.fromkeys([plan.machine.torch.include_dir, *plan.machine.torch.own_include_dirs])
     passes = Passes(plan)
     key = passes.key(absent, folders, extension.defines, files=extension.sources)
     if not absent or passes.has(key, of_project=True):
@@ -119,6 +119,6 @@ def _translated(header: str, library: str) -> str:
 
 def _short(path: Path, plan: Plan) -> str:
     torch = plan.machine.torch
-    if torch and path.is_relative_to(torch.root / "include"):
-        return f"torch's {path.relative_to(torch.root / 'include')}"
+    if torch and path.is_relative_to(torch.include_dir):
+        return f"torch's {path.relative_to(torch.include_dir)}"
     return str(path).removeprefix(f"{plan.workspace.stage}/")

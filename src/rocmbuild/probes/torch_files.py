@@ -9,7 +9,7 @@ from pathlib import Path
 
 from rocmbuild.errors import Findings
 from rocmbuild.machine import Torch, Version
-from rocmbuild.probes.system import first, matches, read, version_in
+from rocmbuild.probes.system import exists, first, matches, read, version_in
 
 
 def read_torch(root: Path, findings: Findings) -> Torch | None:
@@ -32,7 +32,13 @@ def read_torch(root: Path, findings: Findings) -> Torch | None:
         rocm_release=version_in(values.get("rocm") or (label[1] if label else None)),
         pybind11_abi=_pybind11_abi(root) if release < (2, 9) else "",
         hip_runtime=first(matches(root, "lib/libamdhip64.so", "lib/libamdhip64.so.[0-9]")),
+        shared_include_dir=_shared_include_dir(root),
     )
+
+
+def _shared_include_dir(root: Path) -> Path | None:
+    folder = root.parent.parent.parent.parent / "include"  # from PREFIX/lib/pythonX.Y/site-packages/torch
+    return folder if not exists(root / "include/ATen") and exists(folder / "ATen") else None
 
 
 def _cxx11_abi(root: Path, release: Version) -> bool:

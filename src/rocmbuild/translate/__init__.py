@@ -88,7 +88,7 @@ def _top(workspace: Workspace) -> Path:
 def _system_folders(machine: Machine) -> list[Path]:
     folders = [Path("/usr/include"), *machine.python.include_dirs]
     folders += [machine.rocm.include_dir] if machine.rocm else []
-    return folders + ([machine.torch.root] if machine.torch else [])
+    return folders + ([machine.torch.root, machine.torch.include_dir] if machine.torch else [])
 
 
 @dataclass(frozen=True)

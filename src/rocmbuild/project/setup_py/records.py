@@ -116,7 +116,8 @@ def _own_folders(folders: Iterable[str], stage: Path, machine: Machine) -> tuple
     def is_own(folder: Path) -> bool:
         if folder.is_relative_to(stage):
             return True
-        in_torch = machine.torch is not None and folder.is_relative_to(machine.torch.root)
+        torch = machine.torch
+        in_torch = torch and (folder.is_relative_to(torch.root) or folder.is_relative_to(torch.include_dir / "torch"))
         provided = in_torch or folder in environments or any((folder / mark).exists() for mark in marks)
         return folder.is_dir() and not provided
 
