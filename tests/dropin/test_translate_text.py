@@ -184,3 +184,11 @@ def test_names_from_headers_agree_with_torchs_table(real_machine):
     answered = {old: new for old, new in ours.items() if new}
     assert len(answered) > 400
     assert sum(new == runtime[old] for old, new in answered.items()) > 0.95 * len(answered)
+
+
+@pytest.mark.parametrize(
+    ("mask", "bridged"), [("0xffffffff", True), ("full", True), ("__activemask()", False), ("~0ULL", False)]
+)
+def test_a_mask_that_is_plainly_wide_needs_no_bridge(mask, bridged):
+    _, traits = bridges.apply(f"x = __shfl_xor_sync({mask}, x, 1);", bridges.Releases((7, 2), (22,), None))
+    assert bool(bridges.header_defines(traits, ())) == bool(list(bridges.notes(traits))) == bridged

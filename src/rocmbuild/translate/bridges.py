@@ -115,8 +115,9 @@ _BRIDGES = [
 ]
 
 _SYNC_CALL = r"__(?:shfl(?:_up|_down|_xor)?_sync|(?:ballot|any|all)_sync|syncwarp)\s*\("
+_WIDE_MASK = r"(?:__activemask\s*\(\s*\)|~?\d\w*(?i:ull))\s*[,)]"
 _TRAITS = {
-    "masks": re.compile(_SYNC_CALL + r"\s*[^\s)]"),
+    "masks": re.compile(rf"{_SYNC_CALL}\s*(?!{_WIDE_MASK})[^\s)]"),
     # An overload for one of torch's types is no port: it calls the real function, with the mask that it was given.
     "own masks": re.compile(
         _SYNC_CALL + r"\s*(?:const\s+)?(?:unsigned|u?int\w*)(?:\s+int)?\s+\w+\s*[,)](?!\s*(?:const\s+)?(?:at|c10)::)"
