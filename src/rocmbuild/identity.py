@@ -39,6 +39,11 @@ def identify(root: Path) -> Identity:
     return Identity(name, next(filter(None, map(_version, versions)), None), repository[1] if repository else "")
 
 
+def version_in_file(file: Path) -> Version | None:
+    """The version, if the file holds that and no more."""
+    return _version(_text_of(file))
+
+
 def setup_arguments(root: Path) -> dict[str, Any]:
     """The keyword arguments of `setup()` that are literals, or names that the file binds once to a literal."""
     try:

@@ -51,6 +51,8 @@ def build_variables(
     """What to add to this process's environment. `cmake` holds more of CMake's cache variables to set."""
     jobs = str(value_or(settings.jobs, max(1, min(machine.cores, machine.memory // _MEMORY_PER_JOB))))
     variables = {"MAX_JOBS": jobs, "CMAKE_BUILD_PARALLEL_LEVEL": jobs}
+    # Without this, CMake 4 refuses any file that asks for a version before 3.5, as old submodules do.
+    variables["CMAKE_POLICY_VERSION_MINIMUM"] = os.environ.get("CMAKE_POLICY_VERSION_MINIMUM", "3.5")
     if platform == "rocm" and machine.rocm:
         variables |= _gfx_targets(targets) | _rocm(machine.rocm) | _cmake_toolchain(cmake or {})
     elif platform == "cuda" and machine.cuda:

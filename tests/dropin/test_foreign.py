@@ -92,6 +92,12 @@ def test_cmake_follows_the_targets_until_the_user_names_their_own(rocmbuild, wri
     assert "<gfx90a yes>" in configure("gfx1201", "-DCMAKE_HIP_ARCHITECTURES=gfx90a")
 
 
+def test_cmake_takes_a_project_written_for_an_old_release(rocmbuild, write_project):
+    root = write_project({"CMakeLists.txt": "cmake_minimum_required(VERSION 2.8)\nproject(p NONE)"})
+    rocmbuild("run", "--targets", "gfx942", "--", "cmake", "-B", "build", cwd=root)
+    assert (root / "build/CMakeCache.txt").is_file()
+
+
 def test_a_scikit_build_project_is_built_by_its_backend_with_a_recipe(
     rocmbuild, write_project, index, snapshot, tmp_path
 ):

@@ -1,7 +1,7 @@
 """Reading recipes, and choosing the one for a project."""
 
 import re
-from dataclasses import fields
+from dataclasses import fields, replace
 from pathlib import Path
 
 import pytest
@@ -22,6 +22,8 @@ def test_format_1_keeps_its_meaning():
         Recipe(
             name="some-package",
             versions="<2,>=1.2",
+            version_file="tools/VERSION",
+            hip_versions=">=6.2",
             when={"SOME_MODE": "fast"},
             refuse="it cannot work",
             advice="use another",
@@ -73,26 +75,34 @@ def test_a_bad_recipe_is_refused_with_its_place(tmp_path, text, message):
 
 
 @pytest.mark.parametrize(
-    ("name", "version", "environment", "found"),
+    ("change", "found"),
     [
-        ("some.package", "1.5rc1", {"SOME_MODE": "fast"}, True),
-        ("some-package", "2.0", {"SOME_MODE": "fast"}, False),
-        ("some-package", None, {"SOME_MODE": "fast"}, False),
-        ("some-package", "1.5", {}, False),
-        ("other", "1.5", {"SOME_MODE": "fast"}, False),
+        ({}, True),
+        ({"name": "other"}, False),
+        ({"version": "2.0"}, False),
+        ({"version": None}, False),
+        ({"version": None, "in_file": "1.5\n"}, True),
+        ({"version": None, "in_file": "2.0\n"}, False),
+        ({"hip": (6, 1, 40091)}, False),
+        ({"mode": "slow"}, False),
     ],
 )
-def test_a_recipe_is_chosen_by_name_version_and_variables(name, version, environment, found):
-    settings = Request(command_line={"recipes": str(FORMAT_1)}).settings()
-    recipe = find_recipe(Identity(name, version and Version(version)), settings, environment)
-    assert (recipe.file == FORMAT_1) == found
+def test_a_recipe_is_chosen_by_name_versions_and_variables(real_machine, write_project, change, found):
+    def find(name="some.package", version="1.5rc1", in_file="", hip=(6, 2, 41133), mode="fast"):
+        rocm = replace(real_machine.rocm, hip_version=hip)
+        machine = replace(real_machine, rocm=rocm, environment={"SOME_MODE": mode})
+        settings = Request(command_line={"recipes": str(FORMAT_1)}).settings()
+        root = write_project({"tools/VERSION": in_file})
+        return find_recipe(root, Identity(name, version and Version(version)), settings, machine)
+
+    assert (find(**change).file == FORMAT_1) == found
 
 
-def test_the_users_recipe_replaces_the_built_in_one(write_project):
+def test_the_users_recipe_replaces_the_built_in_one(real_machine, write_project):
     folder = write_project({"mine.toml": "format = 1\n[[recipe]]\nname = 'bitsandbytes'"})
-    identity = Identity("bitsandbytes", None)
-    assert find_recipe(identity, Request().settings(), {}).file.parent == BUILT_IN
-    assert find_recipe(identity, Request(command_line={"recipes": str(folder)}).settings(), {}).file.parent == folder
+    for given, place in (({}, BUILT_IN), ({"recipes": str(folder)}, folder)):
+        settings = Request(command_line=given).settings()
+        assert find_recipe(folder, Identity("bitsandbytes", None), settings, real_machine).file.parent == place
 
 
 def test_the_code_names_no_package():

@@ -73,7 +73,7 @@ def survey(root: Path, request: Request) -> Survey:
     settings = request.settings(read_table(root), root)
     machine, identity = detect(settings, Findings()), identify(root)
     platform, _ = choose(settings, machine, Findings(), needs_torch=False)
-    recipe = find_recipe(identity, settings, machine.environment) if platform == "rocm" else Recipe()
+    recipe = find_recipe(root, identity, settings, machine) if platform == "rocm" else Recipe()
     return Survey(root, identity, settings, machine, recipe, read_build_system(root, recipe))
 
 

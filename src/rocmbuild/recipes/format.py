@@ -11,7 +11,6 @@ from typing import Any
 from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
-from packaging.version import Version
 
 from rocmbuild.errors import Findings, refusal
 from rocmbuild.files import read_toml
@@ -76,6 +75,7 @@ def _table_of(read_key: Callable[[object], str]) -> Callable[[object], dict[str,
 
 _NAME = _checked(lambda name: canonicalize_name(name, validate=True), "a package's name")
 _REQUIREMENTS = _list_of(_checked(lambda text: str(Requirement(text)), 'requirements, such as "einops>=0.7"'))
+_RANGE = _checked(lambda text: str(SpecifierSet(text)), 'a range, such as ">=2.2,<3"')
 _VARIABLES = _table_of(_matching(r"[A-Za-z_][\w.-]*", "a table whose keys are variable names"))
 
 
@@ -90,7 +90,9 @@ class Recipe:
     """One `[[recipe]]`. docs/install.md says what each key means."""
 
     name: str = _key(_NAME, "")
-    versions: str = _key(_checked(lambda text: str(SpecifierSet(text)), 'a range, such as ">=2.2,<3"'), "")
+    versions: str = _key(_RANGE, "")
+    version_file: str = _key(_inner_path, "")
+    hip_versions: str = _key(_RANGE, "")
     when: Mapping[str, str] = _key(_VARIABLES, {})
     refuse: str = _key(_text, "")
     advice: str = _key(_text, "")
@@ -109,11 +111,6 @@ class Recipe:
     own_backend: bool = _key(_switch, False)
     device_code: bool = _key(_switch, True)
     file: Path | None = None
-
-    def matches(self, name: str, version: Version | None, environment: Mapping[str, str]) -> bool:
-        in_range = not self.versions or (version is not None and SpecifierSet(self.versions).contains(version, True))
-        switched_on = all(environment.get(variable) == value for variable, value in self.when.items())
-        return self.name == canonicalize_name(name) and in_range and switched_on
 
 
 _READERS = {item.name.replace("_", "-"): item.metadata["read"] for item in fields(Recipe) if item.metadata}

@@ -93,7 +93,7 @@ def _prepare(run: Run, identity: Identity, findings: Findings) -> tuple[Run, Rec
     findings.add_problems(found.problems)
     findings.raise_problems()
 
-    recipe = find_recipe(identity, settings, machine.environment) if platform == "rocm" else Recipe()
+    recipe = find_recipe(run.workspace.stage, identity, settings, machine) if platform == "rocm" else Recipe()
     targets = apply.admit(recipe, identity, run.workspace.stage, settings, machine, findings) or targets
     variables = apply.variables(recipe, machine, targets, findings)
     run = replace(run, platform=platform, targets=targets, variables=variables, expects_kernels=recipe.device_code)
