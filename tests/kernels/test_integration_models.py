@@ -5,6 +5,7 @@ import inspect
 import subprocess
 import sys
 from contextlib import contextmanager
+from itertools import product
 from unittest import mock
 
 import pytest
@@ -100,8 +101,10 @@ def test_logits_and_gradients(device, name, padding):
     assert {library for library, entry in launches if "backward" in entry or "gradients" in entry} == models.libraries
 
 
-@pytest.mark.parametrize("name", MODELS)
-@pytest.mark.parametrize("padding", [None, "left", "middle"])
+# Not Mistral with padding in the middle: our sliding window counts tokens, and the torch path's counts the padding too.
+@pytest.mark.parametrize(
+    ("name", "padding"), [*product(MODELS, [None, "left"]), *product(["mamba", "lfm2", "llama"], ["middle"])]
+)
 def test_greedy_tokens(device, name, padding):
     models = Models(name, torch.float16, device)
     ids, mask = prompts(padding, device)
