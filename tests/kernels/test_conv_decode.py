@@ -5,7 +5,7 @@ import torch
 import torch.nn.functional as F
 from conv_reference import DTYPES, assert_matches, convolve, random_input
 
-from rocmbuild_kernels import causal_conv1d_update, causal_conv1d_varlen_states
+from rocmbuild_kernels import causal_conv1d_update, causal_conv1d_varlen_states, conv_decode
 
 
 def random_filter(channels, width, device):
@@ -64,6 +64,30 @@ def test_steps_add_up_to_the_whole_sequence_and_have_no_gradient(device):
     assert_matches(out, convolve(x, weight)[0])
     assert not out.requires_grad
     assert not state.requires_grad
+
+
+@pytest.mark.parametrize("shape", [(3, 8), (3, 8, 2)])
+@pytest.mark.parametrize("transposed", [False, True])
+def test_a_repeated_layout_is_planned_once_and_gives_the_same(device, shape, transposed):
+    def arguments():
+        x = torch.randn(shape, device=device)
+        x = x.transpose(0, 1).contiguous().transpose(0, 1) if transposed else x
+        counts, indices = (torch.randperm(5, device=device)[:3].int() for _ in range(2))
+        return x, torch.randn(5, 8, 4, device=device), *random_filter(8, 4, device), "silu", counts, indices
+
+    conv_decode._PLANS.clear()
+    x, state, *rest = arguments()
+    expected_state = state.clone()
+    expected = causal_conv1d_update(x, expected_state, *rest)
+    conv_decode._PLANS.clear()
+    causal_conv1d_update(*arguments())
+
+    assert torch.equal(causal_conv1d_update(x, state, *rest), expected)
+    assert torch.equal(state, expected_state)
+    assert (conv_decode._PLANS.count, state._version) == (1, 1)
+    for wrong in (state.half(), state[:, :4], [state]):
+        with pytest.raises((TypeError, ValueError), match=r"^conv_state must"):
+            causal_conv1d_update(x, wrong, *rest)
 
 
 @pytest.mark.parametrize("shape", [(0, 8, 1), (2, 0, 1), (2, 8, 0)])

@@ -27,11 +27,11 @@ def assert_autograd_notices(state, step):
 
 
 def assert_refuses_forward_mode(function, tensor):
-    with pytest.raises(NotImplementedError, match="forward-mode"):
+    with pytest.raises(NotImplementedError, match=r"forward.mode"):
         torch.func.jvp(function, (tensor,), (tensor,))
     with forward_ad.dual_level():
         function(tensor)
-        with pytest.raises(NotImplementedError, match="forward-mode"):
+        with pytest.raises(NotImplementedError, match=r"forward.mode"):
             function(forward_ad.make_dual(tensor, tensor.clone()))
 
 

@@ -100,9 +100,14 @@ class Repeated:
         self._scalars = scalars
         self._first: bytes | None = None
 
+    def pack(self, tensors: Sequence[Tensor | None]) -> bytes:
+        """Take the dtypes and strides of these tensors. Otherwise the first call does."""
+        self._first = self._entry.pack(tensors, self._scalars)
+        return self._first
+
     def __call__(self, tensors: Sequence[Tensor | None]) -> None:
         if self._first is None:
-            arguments = self._first = self._entry.pack(tensors, self._scalars)
+            arguments = self.pack(tensors)
         else:
             words = array("Q", self._first)
             for index, tensor in zip(self._entry.addresses, tensors, strict=True):

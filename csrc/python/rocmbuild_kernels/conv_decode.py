@@ -4,8 +4,9 @@ import torch
 from torch import Tensor
 
 from ._checks import check_leading, check_optional, check_tensor, integer
-from ._library import Entry
+from ._library import Entry, Repeated
 from ._operators import mark_written, operator
+from ._plans import Plans
 from .conv import check_filter, contiguous_filter, empty_channel_last, uses_silu
 
 # Update and Tails in causal_conv1d/decode.hip.
@@ -21,6 +22,8 @@ _TAILS = Entry(
     views={"x": 2, "cu_seqlens": 1, "states": 3},
     scalars={"tokens": "q", "batch": "i", "channels": "i", "state_length": "i"},
 )
+# A step takes longer to check than to run, and decoding repeats a few layouts.
+_PLANS: Plans[Repeated] = Plans()
 
 
 def causal_conv1d_update(
@@ -43,22 +46,40 @@ def causal_conv1d_update(
         cache_seqlens: (batch,) int32. Makes the state a ring, whose next slot is this count modulo state_len.
         conv_state_indices: (batch,) int32, rows of a larger state. An index outside it gives zeros and no write.
     """
-    silu = uses_silu(activation)
+    given, silu = (x, conv_state, weight, bias, cache_seqlens, conv_state_indices), uses_silu(activation)
+    if launch := _PLANS.find(given, silu):
+        out = torch.empty_like(x)
+        launch((*given, out))
+        mark_written((conv_state,))
+        return out
+
     single_step = isinstance(x, Tensor) and x.dim() == 2
-    if single_step:
-        x = x.unsqueeze(2)
+    steps = x.unsqueeze(2) if single_step else x
+    _check_update(steps, *given[1:])
+    if _PLANS.accepts(given) and weight.is_contiguous() and (bias is None or bias.is_contiguous()):
+        launch = Repeated(_UPDATE, *_sizes(steps, conv_state, weight), silu)
+        launch.pack((steps, *given[1:], torch.empty_like(x).view(steps.shape)))
+        _PLANS.add(given, silu, launch)
+    out = _update(steps, conv_state, weight, bias, cache_seqlens, conv_state_indices, silu)
+    return out.squeeze(2) if single_step else out
+
+
+def _check_update(
+    x: Tensor, state: Tensor, weight: Tensor, bias: Tensor | None, cache_seqlens: Tensor | None, indices: Tensor | None
+) -> None:
     check_leading("x", x, ("batch", "dim", "seqlen"))
     width = check_filter(x, weight, bias)
     batch, channels, _ = x.shape
-    device = x.device
-    rows = batch if conv_state_indices is None else "rows"
-    check_tensor("conv_state", conv_state, (rows, channels, "state_len"), (x.dtype,), device)
-    if conv_state.shape[2] < width - 1:
-        raise ValueError(f"conv_state must hold at least {width - 1} steps, but has shape {tuple(conv_state.shape)}")
-    check_optional("cache_seqlens", cache_seqlens, (batch,), (torch.int32,), device)
-    check_optional("conv_state_indices", conv_state_indices, (batch,), (torch.int32,), device)
-    out = _update(x, conv_state, weight, bias, cache_seqlens, conv_state_indices, silu)
-    return out.squeeze(2) if single_step else out
+    rows = batch if indices is None else "rows"
+    check_tensor("conv_state", state, (rows, channels, "state_len"), (x.dtype,), x.device)
+    if state.shape[2] < width - 1:
+        raise ValueError(f"conv_state must hold at least {width - 1} steps, but has shape {tuple(state.shape)}")
+    check_optional("cache_seqlens", cache_seqlens, (batch,), (torch.int32,), x.device)
+    check_optional("conv_state_indices", indices, (batch,), (torch.int32,), x.device)
+
+
+def _sizes(x: Tensor, state: Tensor, weight: Tensor) -> tuple[int, ...]:
+    return *x.shape, weight.shape[1], state.shape[0], state.shape[2]
 
 
 def causal_conv1d_varlen_states(x: Tensor, cu_seqlens: Tensor, state_len: int) -> Tensor:
@@ -90,9 +111,8 @@ def _update(
     silu: bool,
 ) -> Tensor:
     out = torch.empty_like(x)
-    rows, _, state_length = state.shape
     tensors = (x, state, *contiguous_filter(weight, bias), cache_seqlens, state_indices, out)
-    _UPDATE(tensors, *x.shape, weight.shape[1], rows, state_length, silu)
+    _UPDATE(tensors, *_sizes(x, state, weight), silu)
     mark_written((state,))
     return out
 
