@@ -1,6 +1,7 @@
 """enable(): upstream's import names, and the helpers that come with them."""
 
 import importlib
+import subprocess
 import sys
 
 import pytest
@@ -104,3 +105,9 @@ def test_padding_round_trip():
     assert (indices.tolist(), cu_seqlens.tolist(), longest, lengths.tolist()) == ([1, 2, 3], [0, 2, 3], 2, [2, 1])
     assert cu_seqlens.dtype == torch.int32
     assert torch.equal(pad_input(tokens, indices, 2, 3), states * mask[:, :, None])
+
+
+def test_too_old_a_torch_is_named():
+    script = "import torch; torch.__version__ = type(torch.__version__)('2.4.1+rocm6.1'); import rocmbuild_kernels"
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert "needs torch 2.5 or newer, and this is 2.4.1+rocm6.1" in done.stderr

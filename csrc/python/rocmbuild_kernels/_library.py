@@ -14,6 +14,9 @@ from typing import cast
 import torch
 from torch import Tensor
 
+if torch.__version__ < "2.5":  # torch's version string compares as a version
+    raise ImportError(f"rocmbuild-kernels needs torch 2.5 or newer, and this is {torch.__version__}: upgrade torch")
+
 # Under `rocmbuild emulate`, host memory serves as device memory.
 EMULATED = bool(os.environ.get("ROCMBUILD_EMULATE"))
 DEVICE_TYPE = "cpu" if EMULATED else "cuda"

@@ -1,7 +1,7 @@
 """Torch operators, with a shorter way to the same functions for plain eager calls."""
 
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, Generic, ParamSpec, TypeVar, cast
+from typing import Any, Generic, List, ParamSpec, TypeVar, cast  # noqa: UP035
 
 import torch
 from torch import Tensor
@@ -20,6 +20,9 @@ from ._library import DEVICE_TYPE
 _LIBRARY = torch.library.Library("rocmbuild", "FRAGMENT")  # type: ignore[no-untyped-call]
 _PLAIN_TENSORS = (Tensor, torch.nn.Parameter)
 _PLAIN_VALUES = frozenset((type(None), bool, int, float))
+
+# For an operator's result: older torches cannot make a schema of `list[Tensor]`.
+TensorList = List[Tensor]  # noqa: UP006
 
 _P = ParamSpec("_P")
 _R = TypeVar("_R")

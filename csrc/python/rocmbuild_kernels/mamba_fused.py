@@ -11,7 +11,7 @@ from torch import Tensor
 
 from . import conv
 from ._library import DEVICE_TYPE
-from ._operators import needs_gradients, operator, with_gaps
+from ._operators import TensorList, needs_gradients, operator, with_gaps
 from .scan_launch import (
     Inputs,
     empty_checkpoints,
@@ -137,7 +137,7 @@ def _backward(
     delta: Tensor | None,
     softplus: bool,
     dout: Tensor,
-) -> list[Tensor]:
+) -> TensorList:
     """Return the gradient of each tensor of a _Block that was given."""
     xz = with_contiguous_time(xz)
     block = _Block(xz, conv_weight, conv_bias, x_weight, delta_weight, out_weight, out_bias, A, D, delta_bias)

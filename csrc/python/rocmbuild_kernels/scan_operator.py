@@ -4,7 +4,7 @@ from typing import Any
 
 from torch import Tensor
 
-from ._operators import needs_gradients, operator, with_gaps
+from ._operators import TensorList, needs_gradients, operator, with_gaps
 from .scan_launch import Inputs, empty_checkpoints, empty_gradients, empty_sequences, launch_backward, launch_forward
 
 
@@ -51,7 +51,7 @@ def backward_operator(
     softplus: bool,
     checkpoints: Tensor,
     dout: Tensor,
-) -> list[Tensor]:
+) -> TensorList:
     """Return the gradient of each input that was given."""
     inputs = Inputs(u, delta, A, B, C, weight, D, z, delta_bias)
     grads = empty_gradients(inputs)
