@@ -27,6 +27,7 @@ EXPLAINED = {
         "__global__ void k(char* x) { __shared__ char s[70000]; s[*x] = 1; __syncthreads(); *x = s[x[1]]; }",
         "smaller tiles",
     ),
+    "libcu++": ("::cuda::std::tuple<int> pair;", "libhipcxx"),
     "header": ('#include "generated.h"', "include-dirs"),
     "torch": ("namespace c10::hip {} int x = c10::hip::getNewThing();", "supports torch 2."),
 }
