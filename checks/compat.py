@@ -49,6 +49,11 @@ class Case:
     words: tuple[str, ...] = ()  # that a refusal must hold
     seconds: float = math.inf  # that a refusal may take
     packages: tuple[str, ...] = ()  # Debian's, beyond the usual toolchain
+    older_torch: bool = False
+
+    @property
+    def python(self) -> str:
+        return os.environ["ROCMBUILD_TEST_OLDER_TORCH"] if self.older_torch else sys.executable
 
 
 def require(condition: object, otherwise: str) -> None:
@@ -64,7 +69,7 @@ def rocmbuild(*arguments: object, status: int = 0) -> subprocess.CompletedProces
 
 def built_kernels(case: Case, scratch: Path) -> tuple[set[str], str]:
     """Build the wheel, and return the kernels that it has for every target."""
-    done = rocmbuild("wheel", case.source, "--targets", ",".join(case.targets), "-w", scratch)
+    done = rocmbuild("wheel", case.source, "--targets", ",".join(case.targets), "--python", case.python, "-w", scratch)
     lines, wheel = len((done.stdout + done.stderr).splitlines()), Path(done.stdout.splitlines()[-1])
     require(lines <= MAX_LINES, f"it printed {lines} lines")
     found = json.loads(rocmbuild("inspect", wheel, "--json").stdout)
@@ -74,7 +79,7 @@ def built_kernels(case: Case, scratch: Path) -> tuple[set[str], str]:
     with zipfile.ZipFile(wheel) as archive:
         archive.extractall(scratch / "site")
     if case.imports:
-        command = [sys.executable, "-c", f"import torch, {', '.join(case.imports)}"]
+        command = [case.python, "-c", f"import torch, {', '.join(case.imports)}"]
         imported = subprocess.run(command, cwd=scratch / "site", capture_output=True, text=True)
         require(imported.returncode == 0, f"it does not import:\n{imported.stderr[-2000:]}")
     facts = f"{len(names[0])} kernels for {' and '.join(case.targets)}, {wheel.stat().st_size / 1e6:.1f} MB"
@@ -156,7 +161,11 @@ CASES = {
         packages=("libhipblas-dev", "librocblas-dev", "libhipblaslt-dev", "libhiprand-dev"),
     ),
     "transformer-engine": Case(
-        "git+https://github.com/ROCm/TransformerEngine", is_refused, ("gfx942",), words=("needs",), seconds=10
+        "git+https://github.com/ROCm/TransformerEngine@ac80527",
+        is_refused,
+        ("gfx942",),
+        words=("cannot be built", "Composable Kernel"),
+        seconds=10,
     ),
     "spatial-correlation-sampler": Case(
         "spatial-correlation-sampler==0.5.0", builds, imports=("spatial_correlation_sampler",)
@@ -164,6 +173,10 @@ CASES = {
     "torchsort": Case("torchsort==0.1.10", builds, imports=("torchsort.isotonic_cuda",)),
     "diso": Case("diso==0.1.4", builds, imports=("diso",)),
     "torch-spline-conv": Case("torch-spline-conv==1.2.2", builds, imports=("torch_spline_conv",)),
+    "warp-rnnt": Case("warp-rnnt==0.7.0", builds, imports=("warp_rnnt._C",)),
+    "inplace-abn": Case("inplace-abn==1.1.0", builds, imports=("inplace_abn",)),
+    "nerfacc": Case("nerfacc==0.5.3", builds),
+    "causal-conv1d-torch-2.9": Case("causal-conv1d==1.7.0", builds, imports=("causal_conv1d",), older_torch=True),
 }
 
 

@@ -70,7 +70,8 @@ def test_gpu(toolchain: str | None, arguments: Sequence[str]) -> int:
 
 def compat(toolchain: str | None, arguments: Sequence[str]) -> int:
     env = provision.for_tests(toolchain)
-    return subprocess.call(env.command(["python", CHECKOUT / "checks/compat.py", *arguments]), env=env.variables())
+    variables = env.variables() | {"ROCMBUILD_TEST_OLDER_TORCH": str(provision.older_torch(env))}
+    return subprocess.call(env.command(["python", CHECKOUT / "checks/compat.py", *arguments]), env=variables)
 
 
 def bench(toolchain: str | None, arguments: Sequence[str]) -> int:

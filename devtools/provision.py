@@ -15,6 +15,7 @@ from devtools.steps import Step
 from devtools.toolchains import BUILD_PACKAGES, OLDEST_HIP, Debian
 
 TORCH = "torch==2.13.0+cpu"
+OLDER_TORCH = "pytorch 2.9.1 cpu_generic*"  # conda-forge's; its hipify is of the first generation
 TORCH_INDEX = "https://download.pytorch.org/whl/cpu"
 CUDA_TOOLKIT = "cuda-toolkit[nvcc,cudart,cccl,crt,nvvm]==13.3.1"
 CONDA_CLIENT = "py-rattler>=0.30,<0.31"
@@ -38,6 +39,15 @@ def add_packages(env: Environment, packages: Sequence[str]) -> None:
     inputs = " ".join(sorted(packages))
     action = partial(_install_packages, env, env.toolchain, packages)
     steps.complete([Step(f"Debian's {inputs}", env.root / "added.done", inputs, action)], env.cache)
+
+
+def older_torch(env: Environment) -> Path:
+    """Set up a second stand-in for ROCm torch, and return its interpreter."""
+    prefix = env.folder / "older-torch"
+    inputs = f"{OLDER_TORCH}\n{(SCRIPTS / 'standin_torch.py').read_text(encoding='utf-8')}"
+    title = "an older CPU torch from conda-forge (1 GB on disk), made into a stand-in for ROCm torch"
+    steps.complete([Step(title, prefix / "done", inputs, partial(_install_older_torch, env, prefix))], env.cache)
+    return prefix / "bin/python"
 
 
 def _steps(env: Environment) -> Iterator[Step]:
@@ -105,14 +115,21 @@ def _pip(env: Environment, verb: str, *arguments: str | Path) -> None:
 
 
 def _install_pythons(versions: Sequence[str], env: Environment) -> None:
-    builder = replace(env, testing=False)
-    _pip(builder, "install", CONDA_CLIENT)
     for version in versions:
         say(f"installing Python {version}")
-        script = SCRIPTS / "conda_python.py"
-        builder.call(
-            builder.shared_venv / "bin/python", script, version, env.python_prefix(version), env.cache / "conda"
-        )
+        _from_conda(env, env.python_prefix(version), version)
+
+
+def _from_conda(env: Environment, prefix: Path, python_version: str, *packages: str) -> None:
+    builder, script = replace(env, testing=False), SCRIPTS / "conda_python.py"
+    _pip(builder, "install", "--quiet", CONDA_CLIENT)
+    builder.call(builder.shared_venv / "bin/python", script, python_version, prefix, env.cache / "conda", *packages)
+
+
+def _install_older_torch(env: Environment, prefix: Path) -> None:
+    shutil.rmtree(prefix, ignore_errors=True)
+    _from_conda(env, prefix, TEST_PYTHON, OLDER_TORCH)
+    env.call(prefix / "bin/python", SCRIPTS / "standin_torch.py", env.rocm)
 
 
 def _install_torch(env: Environment) -> None:

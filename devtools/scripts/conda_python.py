@@ -1,4 +1,4 @@
-"""Install one CPython release from conda-forge: conda_python.py VERSION PREFIX CACHE
+"""Install one CPython release from conda-forge: conda_python.py VERSION PREFIX CACHE [PACKAGE...]
 
 Debian carries only its own current Pythons, and these builds run in any root.
 """
@@ -12,11 +12,11 @@ from pathlib import Path
 COMPILER_RUNTIMES = ("libstdc++.so*", "libgcc_s.so*", "libgomp.so*", "libatomic.so*")
 
 
-async def install(version: str, prefix: Path, cache: Path) -> None:
+async def install(version: str, prefix: Path, cache: Path, packages: list[str]) -> None:
     rattler = importlib.import_module("rattler")
     records = await rattler.solve(
         ["conda-forge"],
-        [f"python {version}.*"],
+        [f"python {version}.*", *packages],
         gateway=rattler.Gateway(cache_dir=cache / "repodata"),
         virtual_packages=rattler.VirtualPackage.detect(),
     )
@@ -28,6 +28,6 @@ async def install(version: str, prefix: Path, cache: Path) -> None:
 
 if __name__ == "__main__":
     try:
-        asyncio.run(install(sys.argv[1], Path(sys.argv[2]), Path(sys.argv[3])))
+        asyncio.run(install(sys.argv[1], Path(sys.argv[2]), Path(sys.argv[3]), sys.argv[4:]))
     except Exception as error:  # rattler's errors have no common base
         sys.exit(f"could not install Python {sys.argv[1]} from conda-forge: {error}")
