@@ -15,7 +15,7 @@ from devtools.steps import Step
 from devtools.toolchains import BUILD_PACKAGES, OLDEST_HIP, Debian
 
 TORCH = "torch==2.13.0+cpu"
-OLDER_TORCH = "pytorch 2.9.1 cpu_generic*"  # conda-forge's; its hipify is of the first generation
+OLDER_TORCH = "pytorch ==2.9.1 cpu_generic*"  # conda-forge's; its hipify is of the first generation
 TORCH_INDEX = "https://download.pytorch.org/whl/cpu"
 CUDA_TOOLKIT = "cuda-toolkit[nvcc,cudart,cccl,crt,nvvm]==13.3.1"
 CONDA_CLIENT = "py-rattler>=0.30,<0.31"
