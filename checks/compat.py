@@ -173,7 +173,7 @@ CASES = {
     "torchsort": Case("torchsort==0.1.10", builds, imports=("torchsort.isotonic_cuda",)),
     "diso": Case("diso==0.1.4", builds, imports=("diso",)),
     "torch-spline-conv": Case("torch-spline-conv==1.2.2", builds, imports=("torch_spline_conv",)),
-    "warp-rnnt": Case("warp-rnnt==0.7.0", builds, imports=("warp_rnnt._C",)),
+    "warp-rnnt": Case("warp-rnnt==0.7.0", builds),  # importing it needs pkg_resources, which setuptools has dropped
     "inplace-abn": Case("inplace-abn==1.1.0", builds, imports=("inplace_abn",)),
     "nerfacc": Case("nerfacc==0.5.3", builds),
     "causal-conv1d-torch-2.9": Case("causal-conv1d==1.7.0", builds, imports=("causal_conv1d",), older_torch=True),

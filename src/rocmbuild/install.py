@@ -121,11 +121,16 @@ def check_imports(modules: list[str], machine: Machine) -> None:
         done = subprocess.run(command, cwd=elsewhere, capture_output=True, text=True, errors="replace")
     if done.returncode:
         last = re.findall(r"(?ms)^[\w.]+(?:Error|Exception)\b.*?(?=\n\n|\Z)", done.stderr)
-        missing = re.search(r"No module named '(\w+)", last[-1]) if last else None
         raise refusal(
             f"it is installed, but `import {', '.join(modules)}` fails",
-            f"install the package that provides `{missing[1]}`"
-            if missing
-            else "run that import to see all of the error",
+            _fix_for_import(last[-1] if last else ""),
             last[-1].strip()[:1000] if last else f"Python ended with status {done.returncode}",
         )
+
+
+def _fix_for_import(error: str) -> str:
+    if not (missing := re.search(r"No module named '(\w+)", error)):
+        return "run that import to see all of the error"
+    if missing[1] == "pkg_resources":
+        return "install 'setuptools<81', which still has `pkg_resources`"
+    return f"install the package that provides `{missing[1]}`"

@@ -66,12 +66,15 @@ def test_a_recipe_overrides_dependencies_and_a_second_install_replaces_the_first
     assert installed()["helper"] == "1.0"
 
 
-def test_a_package_that_does_not_import_is_a_failure(rocmbuild, write_project, user):
-    message = rocmbuild(
-        "install", project(write_project, code="import undeclared"), "--python", user[0], status=1
-    ).stderr
+@pytest.mark.parametrize(
+    ("module", "fix"),
+    [("undeclared", "install the package that provides `undeclared`"), ("pkg_resources", "install 'setuptools<81'")],
+)
+def test_a_package_that_does_not_import_is_a_failure(rocmbuild, write_project, user, module, fix):
+    root = project(write_project, code=f"import {module}")
+    message = rocmbuild("install", root, "--python", user[0], status=1).stderr
     assert "`import demo` fails" in message
-    assert "install the package that provides `undeclared`" in message
+    assert fix in message
 
 
 def test_a_dependency_that_cannot_be_had_leaves_the_package_uninstalled(rocmbuild, write_project, user):
