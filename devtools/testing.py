@@ -16,8 +16,7 @@ from devtools.stages import Stages
 
 TESTS = CHECKOUT / "tests"
 TYPED = ("src", "csrc/python", "devtools", "benchmarks", "checks")
-EMULATED_TARGETS = ("gfx906", "gfx908", "gfx90a", "gfx942", "gfx950", "gfx1030", "gfx1100", "gfx1201")
-ALL_TARGETS = (*EMULATED_TARGETS, "gfx1151")
+ALL_TARGETS = ("gfx906", "gfx908", "gfx90a", "gfx942", "gfx950", "gfx1030", "gfx1100", "gfx1151", "gfx1201")
 QUICK, THOROUGH = "not long and not toolchains and not gpu", "not toolchains and not gpu"
 
 
@@ -41,11 +40,10 @@ def kernels(env: Environment, stages: Stages, targets: Sequence[str], markers: s
         site = Path(scratch, "site")
         if stages.run(f"kernels wheel for {' '.join(targets)}", partial(_install_kernels, env, targets, site)):
             return
-        emulated = [target for target in targets if target not in set(ALL_TARGETS) - set(EMULATED_TARGETS)]
-        say(f"== tests on the emulator: {' '.join(emulated) or 'it serves none of these targets'}")
+        say(f"== tests on the emulator: {' '.join(targets)}")
         pool = ThreadPoolExecutor(host.cores())
         try:
-            stages.results += pool.map(partial(_emulate, env, site, ["-m", markers, *arguments]), emulated)
+            stages.results += pool.map(partial(_emulate, env, site, ["-m", markers, *arguments]), targets)
         finally:
             pool.shutdown(cancel_futures=True)
 
