@@ -2,7 +2,8 @@
 
     ./dev bench build_speed [PACKAGE...]
 
-Run it on an idle machine. Both builders get the same cores, target, torch and compiler.
+Run it on an idle machine. Both builders get the same cores, target, torch and compiler. The two cold builds
+take turns of two seconds, as a virtual machine's speed can drift by more than they differ.
 """
 
 from __future__ import annotations
@@ -10,16 +11,15 @@ from __future__ import annotations
 import argparse
 import json
 import os
-import resource
 import shutil
-import subprocess
 import sys
 import tempfile
-import time
 import zipfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
+
+from turns import Run, take_turns
 
 from rocmbuild.binary import Kernel, read_bundles, read_code_object, read_library
 from rocmbuild.settings import Request
@@ -37,28 +37,6 @@ PACKAGES = {
     "causal-conv1d": Package("causal-conv1d==1.7.0", "gfx942", "CAUSAL_CONV1D_FORCE_BUILD"),
     "mamba-ssm": Package("mamba-ssm==2.3.2.post1", "gfx1100", "MAMBA_FORCE_BUILD"),
 }
-
-
-@dataclass(frozen=True)
-class Run:
-    wall: float
-    cpu: float
-    log_lines: int
-
-
-def timed(command: Sequence[str | Path], cwd: Path, variables: Mapping[str, str], log: Path) -> Run:
-    def cpu() -> float:
-        usage = resource.getrusage(resource.RUSAGE_CHILDREN)
-        return usage.ru_utime + usage.ru_stime
-
-    cpu_before, start = cpu(), time.perf_counter()
-    with log.open("w") as file:
-        status = subprocess.call(command, cwd=cwd, env={**os.environ, **variables}, stdout=file, stderr=file)
-    wall = time.perf_counter() - start
-    lines = log.read_text(errors="replace").splitlines()
-    if status:
-        sys.exit("\n".join([*lines[-20:], f"failed: {command}"]))
-    return Run(wall, cpu() - cpu_before, len(lines))
 
 
 def kernels_in(folder: Path) -> dict[Kernel, bytes]:
@@ -79,13 +57,14 @@ def machine_code(image: memoryview) -> Iterator[tuple[Kernel, bytes]]:
         yield kernel, bytes(found.elf.section_data(section)[symbol.value - section.address :][: symbol.size])
 
 
-def peer_chain(tree: Path) -> float:
+def peer_chain(peer: Run) -> float:
     """Its jobs are whole files, so its longest chain is its slowest file."""
-    rows = (line.split("\t") for line in next(tree.rglob(".ninja_log")).read_text().splitlines()[1:])
-    return max(int(end) - int(start) for start, end, *_ in rows) / 1000
+    rows = (line.split("\t") for line in next(peer.cwd.rglob(".ninja_log")).read_text().splitlines()[1:])
+    jobs = ((Path(output).stat().st_mtime, (int(end) - int(start)) / 1000) for start, end, _, output, _ in rows)
+    return max(peer.time_between(ended - length, ended) for ended, length in jobs)
 
 
-def compare(package: Package, jobs: int, work: Path) -> None:
+def compare(package: Package, jobs: int, work: Path, *, in_a_row: bool) -> None:
     with open_source(package.requirement, Request()) as source:
         for name in ("peer", "cold", "again", "cached"):
             shutil.copytree(source, work / name, copy_function=shutil.copy)
@@ -93,24 +72,28 @@ def compare(package: Package, jobs: int, work: Path) -> None:
     def ours(tree: str, build_dir: str) -> Run:
         command = [sys.executable, "-m", "rocmbuild", "wheel", ".", "-w", str(work / f"{tree}-dist"), "--timings"]
         command += [f"--targets={package.target}", f"--jobs={jobs}", f"--build-dir={work / build_dir}"]
-        return timed([*command, f"--cache={work / 'cache'}"], work / tree, {}, work / f"{tree}.log")
+        return Run([*command, f"--cache={work / 'cache'}"], work / tree, work / f"{tree}.log")
 
-    cold = ours("cold", "build")
-    chain = json.loads(next((work / "build").glob("*/trace.json")).read_text())["otherData"]["longest_chain_s"]
-    print((work / "cold.log").read_text(), flush=True)
-    again, cached = ours("again", "build"), ours("cached", "new-build")
+    cold, again, cached = ours("cold", "build"), ours("again", "build"), ours("cached", "new-build")
     variables = {package.force_build: "TRUE", "HIP_ARCHITECTURES": package.target, "HIP_PLATFORM": "amd"}
     command = [sys.executable, "setup.py", "bdist_wheel"]
-    peer = timed(command, work / "peer", {**variables, "MAX_JOBS": str(jobs)}, work / "peer.log")
+    peer = Run(command, work / "peer", work / "peer.log", {**variables, "MAX_JOBS": str(jobs)})
+    for runs in [(cold,), (peer,)] if in_a_row else [(cold, peer)]:
+        take_turns(*runs)
+    trace = json.loads(next((work / "build").glob("*/trace.json")).read_text())
+    chain = trace["otherData"]["longest_chain_s"] * cold.share
+    print(*cold.log_lines, f"It ran for {cold.share:.0%} of the times above.\n", sep="\n", flush=True)
+    take_turns(again)
+    take_turns(cached)
 
     print(f"{package.requirement} for {package.target}, {jobs} jobs")
     print(f"{'':34}{'wall':>9}{'CPU':>9}{'busy':>6}{'log lines':>11}")
     rows = {"cpp_extension, cold": peer, "rocmbuild, cold": cold}
     for name, run in (rows | {"  fresh source folder": again, "  and fresh build folder (ccache)": cached}).items():
-        print(f"{name:34}{run.wall:7.1f} s{run.cpu:7.1f} s{run.cpu / run.wall / jobs:6.0%}{run.log_lines:11}")
+        print(f"{name:34}{run.wall:7.1f} s{run.cpu:7.1f} s{run.cpu / run.wall / jobs:6.0%}{len(run.log_lines):11}")
     print(f"cold: {peer.wall / cold.wall:.2f} times as fast, with {cold.cpu / peer.cpu:.0%} of the CPU time")
     print(f"rebuilds: {again.wall / cold.wall:.1%} and {cached.wall / cold.wall:.1%} of cold")
-    print(f"longest chain of jobs: {chain:.0f} s against {peer_chain(work / 'peer'):.0f} s")
+    print(f"longest chain of jobs: {chain:.0f} s against {peer_chain(peer):.0f} s")
     theirs, mine = kernels_in(work / "peer/dist"), kernels_in(work / "cold-dist")
     names = len({kernel.name for kernel in theirs} & {kernel.name for kernel in mine})
     print(f"kernels: the peer has {len(theirs)}, and we have {names} of them")
@@ -122,13 +105,14 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("packages", nargs="*", metavar="PACKAGE", help=f"default: {', '.join(PACKAGES)}")
     parser.add_argument("--jobs", type=int, default=len(os.sched_getaffinity(0)))
+    parser.add_argument("--in-a-row", action="store_true", help="run one cold build after the other, not in turns")
     parser.add_argument("--keep", type=Path, metavar="DIR", help="work in this new folder, and keep it")
     args = parser.parse_args()
     if unknown := set(args.packages) - set(PACKAGES):
         parser.error(f"unknown package {min(unknown)}; choose from {', '.join(PACKAGES)}")
     for name in args.packages or PACKAGES:
         with tempfile.TemporaryDirectory() as scratch:
-            compare(PACKAGES[name], args.jobs, (args.keep or Path(scratch)).resolve() / name)
+            compare(PACKAGES[name], args.jobs, (args.keep or Path(scratch)).resolve() / name, in_a_row=args.in_a_row)
 
 
 if __name__ == "__main__":
