@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import os
+import shlex
 import shutil
 import sys
 from pathlib import Path
 
 from rocmbuild.ccache import ccache_variables
 from rocmbuild.compile import wrapper
+from rocmbuild.compile.allocator import allocator_for
 from rocmbuild.compile.job import CACHE_VARIABLE, PYTHON, PYTHON_VARIABLE
 from rocmbuild.compile.layout import Layout
 from rocmbuild.plan import Plan
@@ -25,8 +27,8 @@ _UNSAFE_FOR_CCACHE = (
     "CCACHE_IGNOREOPTIONS",
     "CCACHE_BASEDIR",
 )
-# clang spends its time on small allocations. Huge pages and a larger per-thread cache make those cheaper.
-_ALLOCATOR = "glibc.malloc.hugetlb=1:glibc.malloc.tcache_count=4096:glibc.malloc.top_pad=67108864"
+# Huge pages and a larger per-thread cache make a compiler's allocations from glibc cheaper.
+_TUNABLES = "glibc.malloc.hugetlb=1:glibc.malloc.tcache_count=4096:glibc.malloc.top_pad=67108864"
 _WRAPPER = "rocmbuild-compile"
 
 
@@ -37,11 +39,12 @@ def find_ccache(plan: Plan) -> str | None:
 def job_environment(plan: Plan, layout: Layout, toolchain: str) -> dict[str, str]:
     """`toolchain` stands for every tool and library that is not named in a command's own text or headers."""
     environment = {name: value for name, value in plan.environment.items() if name not in _DROPPED + _UNSAFE_FOR_CCACHE}
-    environment.setdefault("GLIBC_TUNABLES", _ALLOCATOR)
+    environment.setdefault("GLIBC_TUNABLES", _TUNABLES)
+    wrapper_folder = _write_wrapper(layout, _preloading(plan, layout, environment))
     environment |= {
         "LC_ALL": "C",  # messages are parsed
         # ccache splits its prefix at spaces, so the wrapper is found through a relative entry of PATH.
-        "PATH": os.pathsep.join([_write_wrapper(layout), environment.get("PATH", os.defpath)]),
+        "PATH": os.pathsep.join([wrapper_folder, environment.get("PATH", os.defpath)]),
         PYTHON_VARIABLE: sys.executable,
         CACHE_VARIABLE: _WRAPPER,
         wrapper.LAUNCHER_VARIABLE: value_or(plan.settings.launcher, ""),
@@ -52,9 +55,20 @@ def job_environment(plan: Plan, layout: Layout, toolchain: str) -> dict[str, str
     return environment
 
 
-def _write_wrapper(layout: Layout) -> str:
+def _preloading(plan: Plan, layout: Layout, environment: dict[str, str]) -> str:
+    """A line of shell that gives ROCm's clang the faster allocator. A launcher could pass it on to a daemon."""
+    settings, rocm = plan.settings, plan.machine.rocm if plan.platform == "rocm" else None
+    left_alone = "LD_PRELOAD" in environment or settings.launcher or value_or(settings.split, "auto") == "off"
+    if not rocm or left_alone or not (library := allocator_for(rocm, environment)):
+        return ""
+    copy = layout.write("allocator.so", library.read_bytes())  # by a path with no space for the loader to split at
+    return f'[ "$1" != {shlex.quote(str(rocm.clang))} ] || export LD_PRELOAD={copy}'
+
+
+def _write_wrapper(layout: Layout, first_line: str) -> str:
     lines = (
         "#!/bin/sh",
+        first_line,
         f'[ -z "${wrapper.INSTEAD_VARIABLE}" ] || eval "exec ${wrapper.INSTEAD_VARIABLE}"',
         f'[ -n "${wrapper.HEADER_VARIABLE}${wrapper.LAUNCHER_VARIABLE}" ] || exec "$@"',
         f'exec {PYTHON} {layout.borrow(Path(wrapper.__file__))} "$@"\n',
