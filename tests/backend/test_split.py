@@ -4,25 +4,15 @@ import ctypes.util
 import json
 import os
 import re
-import shutil
 import subprocess
 from pathlib import Path
 
 import pytest
-from backend_helpers import (
-    cache_counts,
-    kernel,
-    kernels_of,
-    lds_by_target,
-    library_bytes,
-    pyproject,
-    run_emulated,
-    sized_by,
-)
+from backend_helpers import cache_counts, library_bytes, pyproject, run_emulated
 
 from rocmbuild.binary import read_bundles, read_code_object, read_library
-from rocmbuild.compile import partition
-from rocmbuild.compile.precompiled import shared_starts
+from rocmbuild.compile.partition.bitcode import Bitcode, UnknownForm
+from rocmbuild.compile.partition.groups import group
 
 COUNT = 72
 MANY = f"""\
@@ -49,6 +39,9 @@ extern "C" int run(float* host) {{
   return hipMemcpy(host, out, 4 * {COUNT + 1}, hipMemcpyDeviceToHost);
 }}
 """
+# With no table, nothing but kernels is left after the optimiser. Such a file is cut without reading their bodies.
+ONLY_KERNELS = MANY.replace("table[int(x) & 3]", "(1 + (int(x) & 3))")
+EIGHT_OTHERS = {f"other{index}.hip": "" for index in range(8)}  # with these, the cut comes after the optimiser
 
 
 def code_object(result):
@@ -87,20 +80,36 @@ def computed(result, folder, target="gfx942"):
     )
 
 
+def parts():
+    return [path for path in Path(os.environ["ROCMBUILD_BUILD_DIR"]).rglob("k.*.gfx*/*.bc") if path.stat().st_size]
+
+
 def parts_made():
-    return sum(path.stat().st_size > 0 for path in Path(os.environ["ROCMBUILD_BUILD_DIR"]).rglob("k.*.gfx*/*.bc"))
+    return len(parts())
+
+
+def bodies_were_left_out():
+    text = subprocess.run(["llvm-dis", parts()[0], "-o", "-"], capture_output=True, text=True, check=True).stdout
+    return bool(re.search(r"^declare .*amdgpu_kernel", text, re.MULTILINE))
 
 
 @pytest.mark.skipif(os.environ.get("ROCMBUILD_DEV_TOOLCHAIN") == "bookworm", reason="HIP 5.2 is refused")
 @pytest.mark.parametrize("target", ["gfx942", pytest.param("gfx1100", marks=pytest.mark.toolchains)])
-@pytest.mark.parametrize(("others", "first_stage"), [(0, "parse device code"), (8, "parse and optimise device code")])
-def test_parts_equal_the_whole_and_run(write_project, build, tmp_path, target, others, first_stage):
-    files = {"k.hip": MANY} | {f"other{index}.hip": "" for index in range(others)}
+@pytest.mark.parametrize(
+    ("files", "first_stage"),
+    [
+        pytest.param({"k.hip": MANY}, "parse device code", id="before the optimiser"),
+        pytest.param({"k.hip": MANY, **EIGHT_OTHERS}, "parse and optimise device code", id="after it"),
+        pytest.param({"k.hip": ONLY_KERNELS, **EIGHT_OTHERS}, "parse and optimise device code", id="only kernels"),
+    ],
+)
+def test_parts_equal_the_whole_and_run(write_project, build, tmp_path, target, files, first_stage):
     root = write_project({"pyproject.toml": pyproject(device_flags=["-ffast-math"]), **files})
     whole = code_object(build(root, "--split", "off", targets=target))
     result = build(root, "--timings", targets=target)
     split = code_object(result)
     assert parts_made() > 1
+    assert bodies_were_left_out() == (files["k.hip"] == ONLY_KERNELS)
     assert b"rocmbuild.keep" not in split
     assert read_code_object(split).metadata == read_code_object(whole).metadata
     assert instructions(split, tmp_path / "split") == instructions(whole, tmp_path / "whole")
@@ -129,14 +138,47 @@ template <int N> __global__""",
 
 
 @pytest.mark.parametrize(
-    ("flag", "others", "is_cut"),
-    [("-O0", 0, False), ("-g", 8, True), pytest.param("-g", 0, True, marks=pytest.mark.long)],
+    ("flags", "others", "is_cut"),
+    [
+        ("-O0", {}, False),
+        pytest.param("-Xclang -O0 -O2", {}, False, marks=pytest.mark.long),
+        ("-g", EIGHT_OTHERS, True),
+        pytest.param("-g", {}, True, marks=pytest.mark.long),
+    ],
 )
-def test_functions_that_are_not_inlined_work_in_a_debug_build(write_project, build, tmp_path, flag, others, is_cut):
-    files = {"k.hip": CALLS} | {f"other{index}.hip": "" for index in range(others)}
-    root = write_project({"pyproject.toml": pyproject(device_flags=[flag, "-UNDEBUG"]), **files})
+def test_functions_that_are_not_inlined_work_in_a_debug_build(write_project, build, tmp_path, flags, others, is_cut):
+    table = pyproject(device_flags=[*flags.split(), "-UNDEBUG"])
+    root = write_project({"pyproject.toml": table, "k.hip": CALLS, **others})
     assert computed(build(root), tmp_path) == [2 * n + 1 + n % 4 for n in range(COUNT)] + [-1]
     assert (parts_made() > 1) == is_cut
+
+
+def test_bodies_are_left_out_with_debug_information_and_a_kernel_that_names_another(write_project, build, tmp_path):
+    source = ONLY_KERNELS.replace("= -1;", "= (size_t)&many<0> == (size_t)out ? 0 : -1;")
+    root = write_project({"pyproject.toml": pyproject(device_flags=["-g"]), "k.hip": source, **EIGHT_OTHERS})
+    assert computed(build(root), tmp_path) == [n + 1 + n % 4 for n in range(COUNT)] + [-1]
+    assert bodies_were_left_out()
+
+
+def test_an_edit_to_one_kernel_compiles_one_part_and_quick_host_passes_come_last(write_project, build):
+    files = {"k.hip": ONLY_KERNELS, "host.cpp": "", **EIGHT_OTHERS}
+    root = write_project({"pyproject.toml": pyproject(["*.hip", "*.cpp"]), **files})
+    order = re.findall(r"^### (.*)$", build(root, "--verbose", "--jobs=1").stderr, re.MULTILINE)
+    part = "generate device code: k.hip for gfx942"
+    assert order.count(part) > 1
+    assert order.index("compile host code: host.cpp") < order.index(part)
+    assert part not in order[order.index("compile host code: k.hip") :]
+    (root / "k.hip").write_text(ONLY_KERNELS.replace("= -1;", "= -2;"))
+    assert build(root, "--verbose").stderr.count(part) == 1
+
+
+def test_bitcode_of_another_form_is_not_touched():
+    text = b"define amdgpu_kernel void @a() { ret void }\ndefine amdgpu_kernel void @b() { ret void }"
+    data = subprocess.run(["llvm-as", "-o", "-"], input=text, capture_output=True, check=True).stdout
+    assert len(Bitcode(data).body_sizes) == 2
+    for other in (b"", text, data[:200], b"\xde\xc0\x17\x0b" + data[4:], data + data[4:]):
+        with pytest.raises(UnknownForm):
+            Bitcode(other)
 
 
 UNSAFE = {
@@ -160,7 +202,7 @@ def test_kernels_that_share_state_stay_together(write_project, build, case):
 
 @pytest.mark.parametrize("lengths", [[10], [1, 1, 1], [9000] * 100, [10**6, 1, 1, 1], [0, 0], list(range(2000))])
 def test_every_kernel_is_in_one_part_and_parts_are_balanced(lengths):
-    groups = partition.group(lengths, [0] * len(lengths), 24)
+    groups = group(lengths, [0] * len(lengths), 24)
     assert sorted(index for members in groups for index in members) == list(range(len(lengths)))
     assert len(groups) <= 24
     assert max(sum(lengths[i] for i in members) for members in groups) <= sum(lengths) / len(groups) + 3 * max(lengths)
@@ -168,88 +210,7 @@ def test_every_kernel_is_in_one_part_and_parts_are_balanced(lengths):
 
 def test_cuts_fall_where_kernels_stop_sharing_code():
     novelties = [5000 if index in (0, 23, 52, 77) else 0 for index in range(100)]
-    assert [members[0] for members in partition.group([1000] * 100, novelties, 4)] == [0, 23, 52, 77]
-
-
-START = """\
-#pragma once
-// a comment
-#include <c10/util/Half.h>
-#ifndef USE_ROCM
-#include <cub/cub.cuh>
-#else
-#include <vector>
-"""
-
-
-@pytest.mark.parametrize(
-    ("first_lines", "shared"),
-    [
-        ('#include "start.h"', ("c10/util/Half.h", "vector")),
-        ("#include <map>\n#include <ATen/ATen.h>\n#include <cassert>\n#include <set>", ("map", "ATen/ATen.h")),
-        ('#define TORCH_ASSERT_NO_OPERATORS\n#include "start.h"', None),
-        ("#if VERSION > 2\n#include <ATen/ATen.h>\n#endif", None),
-        ("struct Mine;\n#include <ATen/ATen.h>", None),
-        ("#include <thrust/own.h>", None),
-        ("#include <vector>", None),
-    ],
-)
-def test_only_what_files_would_include_first_is_precompiled(write_project, first_lines, shared):
-    files = {"start.h": START + "int x;\n#endif\n#include <set>\n", "thrust/own.h": ""}
-    root = write_project(files | {f"{name}.hip": first_lines + "\n" for name in "abc"})
-    sources = sorted(root.glob("*.hip"))
-    assert shared_starts(sources, [root]) == (dict.fromkeys(sources, shared) if shared else {})
-    assert shared_starts(sources[:2], [root]) == {}
-
-
-def test_a_precompiled_header_changes_neither_the_code_nor_the_cache_key(write_project, build, tmp_path):
-    files = {f"{name}.hip": kernel(name, "int(c10::Half(VALUE))", '#include "start.h"\n') for name in "abc"}
-    header = START + "#endif\n#define VALUE 3.0f\n"
-    root = write_project({"pyproject.toml": pyproject(torch=True), "start.h": header, **files})
-    cache = ("--cache", tmp_path / "cache")
-    first = build(root, *cache, "--verbose", "--build-dir", tmp_path / "first")
-    assert len(list((tmp_path / "first").rglob("*.pch"))) == 2
-    kernels, misses = kernels_of(first), cache_counts(tmp_path / "cache")["cache_miss"]
-    shutil.rmtree(tmp_path / "first")
-    build(root, *cache)
-    assert cache_counts(tmp_path / "cache")["cache_miss"] == misses
-    folder = Path(os.environ["ROCMBUILD_BUILD_DIR"])
-    assert not list(folder.rglob("*.pch")), "nothing was compiled, so no header was needed"
-    assert "nothing to compile" in build(root, *cache).stderr
-    unshared = (*cache, "--launcher=env", "--build-dir", tmp_path / "unshared")  # a launcher gets no such header
-    build(root, *unshared)
-    assert "nothing to compile" in build(root, *unshared).stderr
-    assert kernels == kernels_of(build(root, "--split=off"))
-
-
-def test_a_precompiled_header_is_made_again_when_stale_or_damaged(write_project, build, tmp_path):
-    (library := tmp_path / "library/thrust/size.h").parent.mkdir(parents=True)
-    library.write_text("#pragma once\n#define SIZE 16\n")
-    files = {f"{name}.hip": "#include <thrust/size.h>\n" for name in "bc"}
-    files["a.hip"] = source = sized_by("SIZE", "#include <thrust/size.h>\n")
-    root = write_project({"pyproject.toml": pyproject(device_flags=["-isystem", str(tmp_path / "library")]), **files})
-    assert lds_by_target(build(root, targets="gfx942")) == {"gfx942": 16}
-    library.write_text("#pragma once\n#define SIZE 32\n")
-    assert lds_by_target(build(root, targets="gfx942")) == {"gfx942": 32}
-    host, device = Path(os.environ["ROCMBUILD_BUILD_DIR"]).rglob("*.pch")
-    for header in (host, device):
-        header.write_bytes(b"CPCH")
-    (root / "a.hip").write_text(source.replace("[SIZE]", "[SIZE * 2]"))
-    assert lds_by_target(build(root, targets="gfx942")) == {"gfx942": 64}
-
-
-def test_a_library_inside_the_project_is_not_precompiled(write_project, build):
-    """Debug information would name it by its full path in the build folder."""
-    files = {f"{name}.hip": "#include <thrust/next.h>\n" + f"int {name}() {{ return next(); }}" for name in "abc"}
-    table = pyproject(device_flags=["-g", "-isystem", "vendor"])
-    root = write_project(
-        {
-            "pyproject.toml": table,
-            "vendor/thrust/next.h": "#pragma once\ninline int next() { static int n; return ++n; }",
-            **files,
-        }
-    )
-    assert os.fsencode(os.environ["ROCMBUILD_BUILD_DIR"]) not in library_bytes(build(root))
+    assert [members[0] for members in group([1000] * 100, novelties, 4)] == [0, 23, 52, 77]
 
 
 def test_a_cut_comes_from_the_cache(write_project, build, tmp_path):

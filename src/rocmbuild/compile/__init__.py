@@ -11,7 +11,7 @@ from rocmbuild.compile.cache import find_ccache, job_environment
 from rocmbuild.compile.database import write_database
 from rocmbuild.compile.diagnostics import Diagnostics
 from rocmbuild.compile.graph import Graph, make_graph
-from rocmbuild.compile.job import Job, ninja_file
+from rocmbuild.compile.job import Job, Stage, ninja_file
 from rocmbuild.compile.layout import Layout
 from rocmbuild.compile.runner import Ninja, find_ninja
 from rocmbuild.compile.session import Session
@@ -67,12 +67,23 @@ def build_libraries(plan: Plan) -> dict[str, Path]:
 
 
 def _longest_first(jobs: list[Job], history: dict[str, float]) -> list[Job]:
-    """The jobs that read a source, by the length of the longest chain that each begins."""
+    """The jobs that read a source, by the length of the longest chain that each begins.
+
+    Quick host passes of files that are cut are left for the end, to fill the cores while the last parts finish. Their
+    errors are not found late, as the device pass parses the host code too.
+    """
     after: dict[str, float] = {}
     for job in reversed(jobs):  # a job is listed after those that it waits for
         own = history.get(job.outputs[0], job.cost) + max(after.get(output, 0.0) for output in job.outputs)
         after[job.outputs[0]] = own
         for path in job.inputs:
             after[path] = max(after.get(path, 0.0), own)
-    reading = (job for job in jobs if job.depfile)
+    parts = [job for job in jobs if job.stage is Stage.PART]
+    cut, longest_part = {job.subject for job in parts}, max((after[job.outputs[0]] for job in parts), default=0.0)
+
+    def can_wait(job: Job) -> bool:
+        is_quick = after[job.outputs[0]] < longest_part
+        return job.stage is Stage.HOST and job.subject in cut and is_quick and not job.goes_first
+
+    reading = (job for job in jobs if job.depfile and not can_wait(job))
     return sorted(reading, key=lambda job: (not job.goes_first, -after[job.outputs[0]]))

@@ -36,7 +36,8 @@ from rocmbuild.targets import Target
 # A first guess at the time that these take, where parsing takes 1.
 _OPTIMISING, _GENERATING_CODE = 4, 8
 _DEVICE_PASS = 1 + _OPTIMISING + _GENERATING_CODE
-_PARTITIONER = Path(__file__).with_name("partition.py")
+_PARTITIONER = Path(__file__).with_name("partition")
+_RUN_PACKAGE = "import sys; sys.path.insert(0, sys.argv.pop(1)); from partition.commands import main; main()"
 
 
 def hip_jobs(
@@ -107,15 +108,18 @@ class _Staged:
 
     @cached_property
     def _partitioner(self) -> tuple[str, str]:
-        """The script, and a name for its present form."""
-        return self.layout.borrow(_PARTITIONER), digest(_PARTITIONER.read_text(encoding="utf-8"))
+        """The command that runs a copy of it, and a name for its present form."""
+        sources = {f"partition/{path.name}": path.read_bytes() for path in sorted(_PARTITIONER.glob("*.py"))}
+        for name, source in sources.items():
+            self.layout.write(name, source)
+        return f"{PYTHON} -B {shlex.join(['-c', _RUN_PACKAGE, self.layout.prefix])}", digest(*sources.values())
 
     def _partition(self, unit: Unit, target: Target, bitcode: str, pieces: tuple[str, ...]) -> Job:
         """ccache keeps only what compilers make, so the cut poses as a compile whose object is an archive of parts."""
-        (script, version), archive, most = self._partitioner, f"{bitcode}.parts", str(len(pieces))
-        cut = f"{PYTHON} {shlex.join([script, 'cut', str(self.rocm.llvm_bin), bitcode, most, archive])}"
+        (run, version), archive, most = self._partitioner, f"{bitcode}.parts", str(len(pieces))
+        cut = f"{run} {shlex.join(['cut', str(self.rocm.llvm_bin), bitcode, most, archive])}"
         posed = [str(self.rocm.clang), "-mllvm", f"-cut={most},{version}", "-x", "ir", "-c", bitcode, "-o", archive]
-        unpack = f"{PYTHON} {shlex.join([script, 'unpack', archive, *pieces])}"
+        unpack = f"{run} {shlex.join(['unpack', archive, *pieces])}"
         command = f"{INSTEAD_VARIABLE}={shlex.quote(cut)} {CACHED} {shlex.join(posed)} && {unpack}"
         return Job(Stage.PARTITION, unit.name, command, pieces, (bitcode,), target.id, 0.3)
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from itertools import pairwise
 
 from rocmbuild import flags
 from rocmbuild.machine import Rocm
@@ -61,10 +62,15 @@ def cut_for(rocm: Rocm, extension: Extension, files: int) -> Cut | None:
         return None
     # Only the optimiser makes a function private to its part. The linker would refuse two copies, or keep one,
     # whose addresses in LDS are right for the kernels of one part alone.
-    levels = [flag for flag in flags.for_pass(extension.device_flags, "device") if flag.startswith("-O")]
-    if levels[-1:] == ["-O0"]:
+    if _optimisation_level(flags.for_pass(extension.device_flags, "device")) == "-O0":
         return None
     return next((cut for most_files, cut in _CUT_BY_FILES.items() if files <= most_files), None)
+
+
+def _optimisation_level(arguments: list[str]) -> str:
+    """The last one given, but one after `-Xclang` wins wherever it stands."""
+    levels = [(before == "-Xclang", flag) for before, flag in pairwise(["", "-O3", *arguments]) if flag[:2] == "-O"]
+    return sorted(levels, key=lambda level: level[0])[-1][1]
 
 
 def part_arguments(plan: Plan, extension: Extension, target: Target, cut: Cut) -> list[str]:
