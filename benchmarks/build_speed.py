@@ -3,7 +3,7 @@
     ./dev bench build_speed [PACKAGE...]
 
 Run it on an idle machine. Both builders get the same cores, target, torch and compiler. The two cold builds
-take turns of two seconds, as a virtual machine's speed can drift by more than they differ.
+take turns of a few seconds, as a virtual machine's speed can drift by more than they differ.
 """
 
 from __future__ import annotations
@@ -31,11 +31,12 @@ class Package:
     requirement: str
     target: str
     force_build: str  # without this variable, its setup.py downloads a wheel
+    goal: float  # the speed-up that is aimed at
 
 
 PACKAGES = {
-    "causal-conv1d": Package("causal-conv1d==1.7.0", "gfx942", "CAUSAL_CONV1D_FORCE_BUILD"),
-    "mamba-ssm": Package("mamba-ssm==2.3.2.post1", "gfx1100", "MAMBA_FORCE_BUILD"),
+    "causal-conv1d": Package("causal-conv1d==1.7.0", "gfx942", "CAUSAL_CONV1D_FORCE_BUILD", 1.7),
+    "mamba-ssm": Package("mamba-ssm==2.3.2.post1", "gfx1100", "MAMBA_FORCE_BUILD", 1.2),
 }
 
 
@@ -77,7 +78,7 @@ def compare(package: Package, jobs: int, work: Path, *, in_a_row: bool) -> None:
     cold, again, cached = ours("cold", "build"), ours("again", "build"), ours("cached", "new-build")
     variables = {package.force_build: "TRUE", "HIP_ARCHITECTURES": package.target, "HIP_PLATFORM": "amd"}
     command = [sys.executable, "setup.py", "bdist_wheel"]
-    peer = Run(command, work / "peer", work / "peer.log", {**variables, "MAX_JOBS": str(jobs)})
+    peer = Run(command, work / "peer", work / "peer.log", {**variables, "MAX_JOBS": str(jobs)}, package.goal)
     for runs in [(cold,), (peer,)] if in_a_row else [(cold, peer)]:
         take_turns(*runs)
     trace = json.loads(next((work / "build").glob("*/trace.json")).read_text())

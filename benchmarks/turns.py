@@ -22,6 +22,7 @@ class Run:
     cwd: Path
     log: Path
     variables: Mapping[str, str] = field(default_factory=dict)
+    length: float = 1.0  # a guess, beside the others. Its turns are that much longer, so that all end together
     cpu: float = 0.0
     turns: list[tuple[float, float]] = field(default_factory=list)  # by `time.time()`, as files' times are
 
@@ -50,7 +51,7 @@ def take_turns(*runs: Run) -> None:
             run, start = waiting.pop(0), time.time()
             process = started[id(run)] = started.get(id(run)) or _start(run)
             _signal_session(process.pid, signal.SIGCONT)
-            while not _has_ended(run, process) and (not waiting or time.time() < start + _TURN):
+            while not _has_ended(run, process) and (not waiting or time.time() < start + _TURN * run.length):
                 time.sleep(_POLL)
             if process.returncode is None:
                 _signal_session(process.pid, signal.SIGSTOP)
