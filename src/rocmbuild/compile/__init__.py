@@ -18,7 +18,6 @@ from rocmbuild.compile.session import Session
 from rocmbuild.errors import Findings
 from rocmbuild.files import replacing
 from rocmbuild.plan import Plan
-from rocmbuild.settings import value_or
 
 
 def check_tools(plan: Plan, findings: Findings) -> None:
@@ -31,7 +30,7 @@ def check_tools(plan: Plan, findings: Findings) -> None:
         findings.refuse(
             f"{launcher.origin} is {launcher.value!r}, which is no command on PATH", "install it, or unset it"
         )
-    if plan.platform == "rocm" and plan.machine.rocm and value_or(plan.settings.split, "auto") == "auto":
+    if plan.platform == "rocm" and plan.machine.rocm and not split.is_off(plan):
         for extension in (planned.extension for planned in plan.extensions if planned.extension.has_device_code):
             if reason := split.obstacle(plan, plan.machine.rocm, extension):
                 findings.note(f"{extension.name}: each file is compiled in one piece, because {reason}")

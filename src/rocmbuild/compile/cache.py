@@ -9,7 +9,7 @@ import sys
 from pathlib import Path
 
 from rocmbuild.ccache import ccache_variables
-from rocmbuild.compile import wrapper
+from rocmbuild.compile import split, wrapper
 from rocmbuild.compile.allocator import allocator_for
 from rocmbuild.compile.job import CACHE_VARIABLE, PYTHON, PYTHON_VARIABLE
 from rocmbuild.compile.layout import Layout
@@ -57,8 +57,8 @@ def job_environment(plan: Plan, layout: Layout, toolchain: str) -> dict[str, str
 
 def _preloading(plan: Plan, layout: Layout, environment: dict[str, str]) -> str:
     """A line of shell that gives ROCm's clang the faster allocator. A launcher could pass it on to a daemon."""
-    settings, rocm = plan.settings, plan.machine.rocm if plan.platform == "rocm" else None
-    left_alone = "LD_PRELOAD" in environment or settings.launcher or value_or(settings.split, "auto") == "off"
+    rocm = plan.machine.rocm if plan.platform == "rocm" else None
+    left_alone = "LD_PRELOAD" in environment or plan.settings.launcher or split.is_off(plan)
     if not rocm or left_alone or not (library := allocator_for(rocm, environment)):
         return ""
     copy = layout.write("allocator.so", library.read_bytes())  # by a path with no space for the loader to split at

@@ -42,9 +42,13 @@ class Cut:
 _CUT_BY_FILES = {4: Cut(24, after_optimiser=False), 8: Cut(12, after_optimiser=False), 32: Cut(6), 128: Cut(2)}
 
 
+def is_off(plan: Plan) -> bool:
+    return value_or(plan.settings.split, "auto") == "off"
+
+
 def obstacle(plan: Plan, rocm: Rocm, extension: Extension) -> str | None:
     """Why this extension's files are left to clang's driver, if they are."""
-    if value_or(plan.settings.split, "auto") == "off":
+    if is_off(plan):
         return "`split` is off"
     if flags.is_relocatable(extension):
         return "its device code is relocatable"

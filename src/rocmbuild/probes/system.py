@@ -26,6 +26,7 @@ class System:
     root: Path = Path("/")
     environment: Mapping[str, str] = field(default_factory=lambda: dict(os.environ))
     gpu_timeout: float = 3.5  # seconds for the GPU probes, which run side by side
+    folder: Path = Path("/")  # where programs are started
 
     def path(self, absolute: str) -> Path:
         return self.root / absolute.lstrip("/")
@@ -39,7 +40,7 @@ class System:
         return Path(found).absolute() if found else None
 
     def start(self, command: Sequence[str | Path], timeout: float = COMPILER_TIMEOUT) -> Running:
-        return Running(command, {**self.environment, "LC_ALL": "C"}, timeout)
+        return Running(command, {**self.environment, "LC_ALL": "C"}, timeout, self.folder)
 
     def ask(self, command: Sequence[str | Path], timeout: float = COMPILER_TIMEOUT) -> Answer:
         with self.start(command, timeout) as running:
@@ -55,7 +56,9 @@ class Answer:
 class Running:
     """A program that has been asked something. Leaving the `with` block ends it and its children."""
 
-    def __init__(self, command: Sequence[str | Path], environment: Mapping[str, str], timeout: float) -> None:
+    def __init__(
+        self, command: Sequence[str | Path], environment: Mapping[str, str], timeout: float, folder: Path
+    ) -> None:
         # A file and not a pipe: nobody has to drain it, and a stray grandchild cannot hold it open.
         self._output = tempfile.TemporaryFile()  # noqa: SIM115 (closed by __exit__)
         self._timeout, self._deadline = timeout, time.monotonic() + timeout
@@ -67,7 +70,7 @@ class Running:
                 stdout=self._output,
                 stderr=subprocess.STDOUT,
                 env=environment,
-                cwd="/",
+                cwd=folder,
                 start_new_session=True,
             )
         except OSError as error:
